@@ -1,0 +1,15 @@
+//! Registers, commands, contexts and queue entries of ConnectX-1, -2 and -3.
+
+#![no_std]
+#![forbid(unsafe_code)]
+// A panic in the driver is a bug check.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
+)]

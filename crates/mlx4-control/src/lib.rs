@@ -1,0 +1,15 @@
+//! The driver's side of the IOCTL interface.
+
+#![no_std]
+#![forbid(unsafe_code)]
+// A panic in the driver is a bug check.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::expect_used,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::unwrap_used
+    )
+)]

@@ -1,0 +1,1 @@
+//! A host that runs a KMDF driver image in a Linux process.

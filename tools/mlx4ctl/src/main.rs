@@ -1,0 +1,3 @@
+//! The command line of mlx4_bus.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Set-up, cross build, package, tests and benchmark.
+
+fn main() {}
