@@ -13,3 +13,16 @@
         clippy::unwrap_used
     )
 )]
+
+mod bits;
+pub mod codes;
+mod decode;
+mod mad;
+mod node_info;
+mod port_info;
+
+pub use codes::{attribute, class, method, status};
+pub use decode::{Field, Keys, Summary};
+pub use mad::{DirectedRoute, MAD_SIZE, MAX_HOPS, Mad, PERMISSIVE_LID, SMP_DATA_SIZE};
+pub use node_info::NodeInfo;
+pub use port_info::{PhysicalState, PortInfo, PortState, capability};
