@@ -1,0 +1,181 @@
+//! Sending and receiving MADs.
+
+use crate::{Request, code, layouts};
+
+/// Bytes in a MAD.
+pub const MAD_SIZE: usize = 256;
+
+layouts! {
+    /// Binds the handle to a port and says what it wants to receive.
+    ///
+    /// A handle stays with its port until it closes. Binding it again replaces what it listens to.
+    pub struct Bind {
+        /// 1 or 2.
+        pub port: u8,
+        /// Zero.
+        pub reserved: [u8; 7],
+        /// A response belongs to this handle if its TID, masked by this, equals `tid_value`.
+        pub tid_mask: u64,
+        /// See `tid_mask`. A value with bits outside the mask matches no response.
+        pub tid_value: u64,
+        /// The management classes whose requests this handle claims, one bit each.
+        pub classes: [u64; 4],
+    }
+
+    /// The other end of a MAD: where it goes, or where it came from.
+    pub struct Address {
+        /// Our QP: 0 or 1.
+        pub local_qp: u8,
+        /// Service level.
+        pub sl: u8,
+        /// The low bits of our LID.
+        pub path_bits: u8,
+        /// The card's static rate code; 0 is the port's full rate.
+        pub static_rate: u8,
+        /// The other end's LID; 0xffff on a directed route.
+        pub lid: u16,
+        /// Index in our port's P_Key table.
+        pub pkey_index: u16,
+        /// The other end's QP.
+        pub qp: u32,
+        /// The Q_Key to send with.
+        pub qkey: u32,
+        /// 1 if the packet has a GRH, which the remaining fields describe.
+        pub has_grh: u8,
+        /// Index of our GID.
+        pub gid_index: u8,
+        /// Hop limit.
+        pub hop_limit: u8,
+        /// Traffic class.
+        pub traffic_class: u8,
+        /// Flow label, 20 bits.
+        pub flow_label: u32,
+        /// The other end's GID.
+        pub gid: [u8; 16],
+    }
+
+    /// Sends one MAD from the bound port, and completes once it is queued.
+    ///
+    /// A directed-route request starts with hop pointer 0; one of no hops is answered by the
+    /// firmware. If the card fails the send, [`Receive`] reports [`Received::SEND_FAILED`].
+    pub struct SendMad {
+        /// Comes back in the report of a failure.
+        pub cookie: u64,
+        /// The destination.
+        pub address: Address,
+        /// The MAD.
+        pub mad: [u8; MAD_SIZE],
+    }
+
+    /// Takes what has arrived for the bound handle: as many [`Received`] as the output holds.
+    ///
+    /// It stays pending, and can be cancelled, while there is nothing.
+    pub struct Receive {}
+
+    /// The reply to [`Receive`].
+    pub struct ReceiveReply {
+        /// MADs dropped because this handle's queue was full, since it was bound.
+        pub dropped: u64,
+    }
+
+    /// A MAD, a failed send or a port event.
+    pub struct Received {
+        /// [`Self::MAD`], [`Self::SEND_FAILED`] or [`Self::PORT_EVENT`].
+        pub kind: u32,
+        /// The syndrome of a failed send, or one of [`event`].
+        pub detail: u32,
+        /// The cookie of a failed send.
+        pub cookie: u64,
+        /// Where the MAD came from.
+        pub address: Address,
+        /// The MAD.
+        pub mad: [u8; MAD_SIZE],
+    }
+
+    /// Gives a MAD to the firmware's agents and returns their answer. Needs no [`Bind`].
+    pub struct LocalMad {
+        /// 1 or 2.
+        pub port: u8,
+        /// 1 to get management keys as they are; 0 to get them masked.
+        pub show_keys: u8,
+        /// Zero.
+        pub reserved: [u8; 6],
+        /// The request.
+        pub mad: [u8; MAD_SIZE],
+    }
+
+    /// The reply to [`LocalMad`].
+    pub struct LocalReply {
+        /// The response.
+        pub mad: [u8; MAD_SIZE],
+    }
+}
+
+impl Bind {
+    /// Adds `class` to the claimed classes.
+    pub fn claim(&mut self, class: u8) {
+        self.classes[usize::from(class / 64)] |= 1 << (class % 64);
+    }
+
+    /// Whether `class` is claimed.
+    pub fn claims(&self, class: u8) -> bool {
+        self.classes[usize::from(class / 64)] >> (class % 64) & 1 != 0
+    }
+}
+
+impl Received {
+    /// A MAD arrived.
+    pub const MAD: u32 = 1;
+    /// A [`SendMad`] did not reach the wire.
+    pub const SEND_FAILED: u32 = 2;
+    /// Something about the port changed.
+    pub const PORT_EVENT: u32 = 3;
+}
+
+/// Port events, as bits: one report can hold several.
+pub mod event {
+    /// The port's state changed.
+    pub const STATE: u32 = 1 << 0;
+    /// Its LID changed.
+    pub const LID: u32 = 1 << 1;
+    /// Its P_Key table changed.
+    pub const PKEYS: u32 = 1 << 2;
+    /// Its GIDs changed.
+    pub const GIDS: u32 = 1 << 3;
+    /// Its subnet manager changed.
+    pub const MANAGER: u32 = 1 << 4;
+    /// The subnet manager asks clients to register again.
+    pub const REREGISTER: u32 = 1 << 5;
+}
+
+impl Request for Bind {
+    const CODE: u32 = code(0x10);
+    type Reply = ();
+    type Item = ();
+
+    fn reserved_is_zero(&self) -> bool {
+        self.reserved == [0; 7]
+    }
+}
+
+impl Request for SendMad {
+    const CODE: u32 = code(0x11);
+    type Reply = ();
+    type Item = ();
+}
+
+impl Request for Receive {
+    const CODE: u32 = code(0x12);
+    type Reply = ReceiveReply;
+    type Item = Received;
+}
+
+impl Request for LocalMad {
+    const CODE: u32 = code(0x13);
+    type Reply = LocalReply;
+    type Item = ();
+
+    fn reserved_is_zero(&self) -> bool {
+        self.reserved == [0; 6]
+    }
+}
