@@ -12,8 +12,10 @@ layouts! {
     pub struct Bind {
         /// 1 or 2.
         pub port: u8,
+        /// 1 to set the port's IsSM capability for as long as the handle says so and is open.
+        pub is_sm: u8,
         /// Zero.
-        pub reserved: [u8; 7],
+        pub reserved: [u8; 6],
         /// A response belongs to this handle if its TID, masked by this, equals `tid_value`.
         pub tid_mask: u64,
         /// See `tid_mask`. A value with bits outside the mask matches no response.
@@ -154,7 +156,7 @@ impl Request for Bind {
     type Item = ();
 
     fn reserved_is_zero(&self) -> bool {
-        self.reserved == [0; 7]
+        self.reserved == [0; 6]
     }
 }
 
