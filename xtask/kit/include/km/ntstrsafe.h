@@ -1,0 +1,1 @@
+/* wdk-sys includes this header. The driver uses none of it. */
