@@ -52,7 +52,6 @@ errors! {
     PAST_THE_END = STATUS_END_OF_FILE 0xc000_0011, 38, "the range goes past the end of the object";
     TIMED_OUT = STATUS_IO_TIMEOUT 0xc000_00b5, 121, "the card did not answer in time";
     FIRMWARE = STATUS_IO_DEVICE_ERROR 0xc000_0185, 1117, "the firmware refused the command";
-    REGISTRY = STATUS_REGISTRY_IO_FAILED 0xc000_014d, 1016, "the registry could not be written";
     CANCELLED = STATUS_CANCELLED 0xc000_0120, 995, "the request was cancelled";
     REMOVED = STATUS_DEVICE_REMOVED 0xc000_02b6, 1617, "the adapter has been removed";
     NO_DEVICE = STATUS_NO_SUCH_DEVICE 0xc000_000e, 433, "there is no such adapter";

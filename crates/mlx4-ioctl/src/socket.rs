@@ -40,6 +40,13 @@ pub enum Call {
     },
     /// Cancels the pending IOCTL, if there still is one. Has no answer of its own.
     Cancel,
+    /// Stores a DWORD under the service's `Parameters` key, as a program on Windows does itself.
+    SetParameter {
+        /// The value's name.
+        name: String,
+        /// Its data.
+        value: u32,
+    },
 }
 
 /// The bytes returned, or the status of the failure.
@@ -50,7 +57,7 @@ layouts! {
     pub struct Frame {
         magic: [u8; 4],
         kind: u32,
-        /// The adapter, the IOCTL code or the status.
+        /// The adapter, the IOCTL code, the DWORD or the status.
         argument: u32,
         output_len: u32,
         payload_len: u32,
@@ -61,7 +68,8 @@ const ENUMERATE: u32 = 1;
 const OPEN: u32 = 2;
 const IOCTL: u32 = 3;
 const CANCEL: u32 = 4;
-const ANSWER: u32 = 5;
+const SET_PARAMETER: u32 = 5;
+const ANSWER: u32 = 6;
 
 /// Sends a call.
 pub fn write_call(stream: impl Write, call: &Call) -> io::Result<()> {
@@ -74,6 +82,9 @@ pub fn write_call(stream: impl Write, call: &Call) -> io::Result<()> {
             output_len,
         } => write_frame(stream, IOCTL, *code, *output_len, input),
         Call::Cancel => write_frame(stream, CANCEL, 0, 0, &[]),
+        Call::SetParameter { name, value } => {
+            write_frame(stream, SET_PARAMETER, *value, 0, name.as_bytes())
+        }
     }
 }
 
@@ -91,6 +102,11 @@ pub fn read_call(stream: impl Read) -> io::Result<Call> {
             output_len: frame.output_len as usize,
         }),
         CANCEL => Ok(Call::Cancel),
+        SET_PARAMETER => Ok(Call::SetParameter {
+            name: String::from_utf8(input)
+                .map_err(|_| malformed("a value's name is not UTF-8".into()))?,
+            value: frame.argument,
+        }),
         kind => Err(malformed(format!("frame kind {kind} is not a call"))),
     }
 }
