@@ -1,0 +1,118 @@
+//! Runs cargo on the driver crate, in the environment that windows-drivers-rs expects.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::kit::Kit;
+use super::staging;
+use crate::process::Run;
+use crate::setup::rust::WINDOWS;
+use crate::setup::{self, Toolset};
+use crate::{files, paths};
+
+/// A staging workspace and a kit, ready for cargo.
+pub struct DriverBuild {
+    folder: PathBuf,
+    kit: Kit,
+    _lock: File,
+}
+
+/// What the linker left.
+pub struct Linked {
+    pub image: PathBuf,
+    pub symbols: PathBuf,
+}
+
+impl DriverBuild {
+    /// Fetches the compiler and brings the staging folder up to date.
+    pub fn prepare() -> Result<Self> {
+        setup::ensure(&[Toolset::Compiler])?;
+        let folder = paths::target().join("staging");
+        let lock = files::lock(&folder)?;
+        staging::prepare(&folder)?;
+        let kit = Kit::stand_in(folder.join("kit"))?;
+        let build = Self {
+            folder,
+            kit,
+            _lock: lock,
+        };
+        build.forget_stale_results()?;
+        Ok(build)
+    }
+
+    /// Compiles and links the driver.
+    pub fn link(&self) -> Result<Linked> {
+        self.cargo("build")?.run()?;
+        Ok(Linked {
+            image: self.output().join("mlx4_bus.dll"),
+            symbols: self.output().join("mlx4_bus.pdb"),
+        })
+    }
+
+    /// Lints the driver, with warnings denied.
+    pub fn clippy(&self) -> Result<()> {
+        self.cargo("clippy")?.args(["--", "-Dwarnings"]).run()
+    }
+
+    fn output(&self) -> PathBuf {
+        self.folder.join("target").join(WINDOWS).join("driver")
+    }
+
+    fn cargo(&self, subcommand: &str) -> Result<Command> {
+        // The kernel's loader wants a checksum, which /RELEASE sets. /Brepro leaves out the time.
+        let flags = [
+            "/RELEASE",
+            "/Brepro",
+            "/OSVERSION:10.0",
+            "/SUBSYSTEM:NATIVE,10.0",
+        ]
+        .map(|flag| format!("-Clink-arg={flag}"));
+        let mut cargo = super::cargo(subcommand, &flags)?;
+        cargo
+            .args(["--package", "mlx4_bus", "--profile", "driver"])
+            .current_dir(&self.folder)
+            .env("CARGO_TARGET_DIR", self.folder.join("target"))
+            .env("WDKContentRoot", &self.kit.root)
+            .env(
+                "LIBCLANG_PATH",
+                setup::find("usr/lib/x86_64-linux-gnu/libclang-14.so.1")?,
+            )
+            .env("LD_LIBRARY_PATH", setup::library_path())
+            .env("BINDGEN_EXTRA_CLANG_ARGS", &self.kit.clang_flags)
+            .env("CC_SHELL_ESCAPED_FLAGS", "1")
+            .env(
+                "CFLAGS_x86_64_pc_windows_msvc",
+                format!("{} -fms-extensions -w", self.kit.clang_flags),
+            )
+            .env("CC_x86_64_pc_windows_msvc", "clang")
+            .env("AR_x86_64_pc_windows_msvc", "llvm-lib");
+        Ok(cargo)
+    }
+
+    /// Removes the results that depend on the kit without cargo knowing it.
+    fn forget_stale_results(&self) -> Result<()> {
+        let entries = |folder: PathBuf, prefix: &'static str| {
+            let entries = files::list(&folder).unwrap_or_default().into_iter();
+            entries.filter(move |entry| {
+                entry
+                    .file_name()
+                    .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+            })
+        };
+        if self.kit.headers_changed {
+            // wdk-macros keeps the WDF function signatures here for ever.
+            for scratch in entries(self.folder.join("target/driver/build"), "scratch-") {
+                files::remove(&scratch.join("out/wdk_macros_ast_fragments"))?;
+            }
+        }
+        if self.kit.libraries_changed {
+            for fingerprint in entries(self.output().join(".fingerprint"), "mlx4_bus-") {
+                files::remove(&fingerprint)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Lays out a stand-in for the Windows Driver Kit from the sources in `xtask/kit`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::process::{Run, command};
+use crate::setup::{self, quote};
+use crate::{files, paths};
+
+/// The kit of Windows 10 2004, the first with KMDF 1.31. Here it only names folders.
+const VERSION: &str = "10.0.19041.0";
+
+/// A folder that `wdk-build` accepts as `WDKContentRoot`.
+pub struct Kit {
+    pub root: PathBuf,
+    /// What clang needs to read the headers, quoted for a shell.
+    pub clang_flags: String,
+    pub headers_changed: bool,
+    pub libraries_changed: bool,
+}
+
+fn sources() -> PathBuf {
+    paths::root().join("xtask/kit")
+}
+
+impl Kit {
+    /// Our WDF header over mingw-w64's NT headers.
+    pub fn stand_in(root: PathBuf) -> Result<Self> {
+        let nt = root.join("Include").join(VERSION);
+        for empty in ["km/crt", "km/ufx/1.1", "shared"] {
+            files::create_folder(&nt.join(empty))?;
+        }
+        let include = sources().join("include");
+        let headers_changed = files::copy_tree(&include.join("km"), &nt.join("km"))?
+            | files::copy_tree(&include.join("wdf"), &root.join("Include/wdf/kmdf/1.31"))?;
+        Ok(Self {
+            clang_flags: mingw_flags()?
+                .iter()
+                .map(quote)
+                .collect::<Vec<_>>()
+                .join(" "),
+            headers_changed,
+            libraries_changed: build_libraries(&root)?,
+            root,
+        })
+    }
+}
+
+fn mingw_flags() -> Result<Vec<String>> {
+    let mut flags = [
+        "--target=x86_64-w64-mingw32",
+        "-fno-ms-compatibility",
+        "-D__AMXINTRIN_H",
+    ]
+    .map(String::from)
+    .to_vec();
+    for folder in [
+        "usr/share/mingw-w64/include/ddk",
+        "usr/share/mingw-w64/include",
+        "usr/lib/llvm-14/lib/clang/14.0.6/include",
+    ] {
+        flags.push(format!("-isystem{}", setup::find(folder)?.display()));
+    }
+    Ok(flags)
+}
+
+/// Builds the libraries that `wdk-sys` links with, and says whether they changed.
+fn build_libraries(root: &Path) -> Result<bool> {
+    let definitions = files::with_extension(&sources().join("imports"), "def")?;
+    let code = files::with_extension(&sources().join("src"), "c")?;
+    let recipe: Result<String> = definitions
+        .iter()
+        .chain(&code)
+        .map(|file| files::read_text(file))
+        .collect();
+    files::fill_once(&root.join("Lib"), &recipe?, || {
+        // The linker searches both folders, so one can hold everything.
+        files::create_folder(&root.join("Lib/wdf/kmdf/x64/1.31"))?;
+        let folder = root.join("Lib").join(VERSION).join("km/x64");
+        let output = |source: &Path, extension| -> Result<PathBuf> {
+            Ok(folder
+                .join(source.file_name().context("no file name")?)
+                .with_extension(extension))
+        };
+        files::update(&folder.join("wmilib.lib"), "!<arch>\n")?;
+        for definition in &definitions {
+            command("llvm-dlltool")
+                .args(["-m", "i386:x86-64", "-d"])
+                .arg(definition)
+                .arg("-l")
+                .arg(output(definition, "lib")?)
+                .run()?;
+        }
+        for source in &code {
+            static_library(source, &output(source, "lib")?, &["-Xclang", "-cfguard"])?;
+        }
+        Ok(())
+    })
+}
+
+/// Compiles one C file, which includes nothing, into a library for Windows.
+pub fn static_library(source: &Path, library: &Path, flags: &[&str]) -> Result<()> {
+    let object = library.with_extension("obj");
+    command("clang")
+        .args([
+            "--target=x86_64-pc-windows-msvc",
+            "-c",
+            "-O2",
+            "-ffreestanding",
+        ])
+        .args([
+            "-funwind-tables",
+            "-mno-incremental-linker-compatible",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+        ])
+        .args(flags)
+        .arg(source)
+        .arg("-o")
+        .arg(&object)
+        .run()?;
+    command("llvm-lib")
+        .arg(format!("/out:{}", library.display()))
+        .arg(object)
+        .run()
+}

@@ -1,0 +1,100 @@
+//! Shell scripts in `target/tools/bin` that start an unpacked program with the environment in
+//! which it finds its libraries and data.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Toolset;
+use super::debian::{find, library_path, root};
+use crate::{files, paths};
+
+const LLVM_TOOLS: [&str; 9] = [
+    "clang",
+    "llvm-dlltool",
+    "llvm-lib",
+    "llvm-objcopy",
+    "llvm-objdump",
+    "llvm-nm",
+    "llvm-pdbutil",
+    "llvm-rc",
+    "llvm-readobj",
+];
+
+/// Writes the launchers of a toolset that has been unpacked.
+pub fn write_all(toolset: Toolset) -> Result<()> {
+    let libraries = Launcher::default().with("LD_LIBRARY_PATH", library_path());
+    let each = |launcher: &Launcher, folder: &str, programs: &[&str]| {
+        programs
+            .iter()
+            .try_for_each(|name| launcher.write(&find(&format!("{folder}/{name}"))?))
+    };
+    match toolset {
+        Toolset::Compiler => each(&libraries, "usr/lib/llvm-14/bin", &LLVM_TOOLS),
+        Toolset::Signing => each(&libraries, "usr/bin", &["openssl", "osslsigncode"]),
+        Toolset::Tshark => {
+            let data = find("usr/share/wireshark")?;
+            let launcher = libraries.with("WIRESHARK_DATA_DIR", data.display());
+            each(
+                &launcher,
+                "usr/bin",
+                &["tshark", "capinfos", "editcap", "mergecap"],
+            )
+        }
+        Toolset::Fabric => {
+            each(&libraries, "usr/bin", &["ibsim"])?;
+            for program in files::list(&root().join("usr/sbin"))? {
+                if files::read(&program)?.starts_with(b"\x7fELF") {
+                    libraries.write(&program)?;
+                }
+            }
+            Ok(())
+        }
+        Toolset::Guest => {
+            let folder = root();
+            let modules = folder.join("usr/lib/x86_64-linux-gnu/qemu");
+            let mut qemu = libraries.with("QEMU_MODULE_DIR", modules.display());
+            for firmware in ["usr/share/seabios", "usr/share/qemu"] {
+                qemu = qemu
+                    .argument("-L")
+                    .argument(folder.join(firmware).display());
+            }
+            each(&qemu, "usr/bin", &["qemu-system-x86_64"])?;
+            each(&Launcher::default(), "bin", &["busybox"])
+        }
+    }
+}
+
+/// The environment and first arguments that a program is started with.
+#[derive(Default)]
+pub struct Launcher {
+    exports: String,
+    arguments: String,
+}
+
+impl Launcher {
+    pub fn with(mut self, variable: &str, value: impl ToString) -> Self {
+        let _ = writeln!(self.exports, "export {variable}={}", quote(value));
+        self
+    }
+
+    pub fn argument(mut self, argument: impl ToString) -> Self {
+        let _ = write!(self.arguments, " {}", quote(argument));
+        self
+    }
+
+    /// Writes the launcher for `program`, under the same name.
+    pub fn write(&self, program: &Path) -> Result<()> {
+        let name = program.file_name().context("a program has no name")?;
+        let Self { exports, arguments } = self;
+        let program = quote(program.display());
+        let script = format!("#!/bin/sh\n{exports}exec {program}{arguments} \"$@\"\n");
+        files::update_program(&paths::launchers().join(name), script).map(drop)
+    }
+}
+
+/// Quotes a word for the shell.
+pub fn quote(word: impl ToString) -> String {
+    format!("'{}'", word.to_string().replace('\'', r"'\''"))
+}
