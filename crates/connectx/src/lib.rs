@@ -13,3 +13,19 @@
         clippy::unwrap_used
     )
 )]
+
+#[macro_use]
+pub mod field;
+
+pub mod command;
+pub mod context;
+pub mod dump;
+pub mod entry;
+pub mod icm;
+pub mod mailbox;
+pub mod query;
+pub mod registers;
+pub mod wqe;
+
+/// The size of every page that the card is told about.
+pub const PAGE: usize = 4096;
