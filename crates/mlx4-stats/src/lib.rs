@@ -13,3 +13,17 @@
         clippy::unwrap_used
     )
 )]
+
+mod accumulator;
+mod counter;
+mod limit;
+mod performance;
+mod requests;
+mod totals;
+
+pub use accumulator::{Accumulator, Source, Step};
+pub use counter::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
+pub use limit::{RateLimit, Repeats};
+pub use performance::{Attribute, LinkReader, VanishedCard};
+pub use requests::OpenRequests;
+pub use totals::{AdapterSnapshot, PortSnapshot, PortTotals, Statistics};
