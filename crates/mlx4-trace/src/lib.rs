@@ -1,4 +1,8 @@
 //! Settings, trace records, the ring and the trace text of mlx4_bus.
+//!
+//! The adapter copies each packet into a [`Record`] and pushes it to its
+//! [`Tracer`]. The [`Printer`] and any other reader follow with a [`Cursor`],
+//! later and at their own speed.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -13,3 +17,37 @@
         clippy::unwrap_used
     )
 )]
+
+extern crate alloc;
+
+mod calls;
+mod filter;
+mod flags;
+mod pairing;
+mod printer;
+mod record;
+mod ring;
+mod saved;
+mod settings;
+mod slots;
+mod stat;
+pub mod text;
+mod tracer;
+mod wqe;
+
+// The loom tests compile `ring` and `slots` with their own atomics under this name.
+use core::sync::atomic;
+
+pub use calls::MAX_CALL_LEN;
+pub use filter::Filter;
+pub use flags::{ParseFlagsError, StatFlags};
+pub use pairing::{Outcome, Pairing, Request, Sighting};
+pub use printer::{Debugger, PrintQueue, Printer, Step};
+pub use record::{Arrival, Direction, Failure, Kind, Origin, Record, WorkRequest};
+pub use ring::Cursor;
+pub use saved::{SavedRing, SavedRingError};
+pub use settings::{Complaint, Setting, Settings};
+pub use slots::{SLOTS, Slot, SlotOwner, SlotTable};
+pub use stat::{DriverStat, Stat};
+pub use tracer::{Attachment, TooManyReaders, Tracer};
+pub use wqe::{Segment, Wqe};

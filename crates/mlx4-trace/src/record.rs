@@ -1,0 +1,486 @@
+//! The record: one packet or one failed completion, in 512 bytes.
+
+use ib_mad::{Keys, MAD_SIZE, Mad};
+use ib_wire::{GSI_QKEY, Grh, MANAGEMENT_VL, PERMISSIVE_LID, UdAddress, UdHeader};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::{StatFlags, Wqe};
+
+/// Which way a packet went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the wire.
+    Send,
+    /// From the wire.
+    Receive,
+}
+
+impl Direction {
+    /// `send` or `recv`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Receive => "recv",
+        }
+    }
+}
+
+/// Where and when a record was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The flags in force, by which the record will be printed.
+    pub flags: StatFlags,
+    /// Nanoseconds since boot.
+    pub uptime_ns: u64,
+    /// The port, from 1.
+    pub port: u8,
+    /// 0 or 1.
+    pub qp: u8,
+    /// The card's number for that QP.
+    pub real_qpn: u32,
+    /// The port's base LID.
+    pub lid: u16,
+}
+
+/// A send work request. Its data segments are read from the WQE.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WorkRequest {
+    /// The caller's cookie.
+    pub wr_id: u64,
+    /// The operation; 0 is a send.
+    pub wr_type: u32,
+    /// The option bits.
+    pub send_opt: u32,
+    /// Immediate data, in host order.
+    pub immediate_data: u32,
+}
+
+/// What the CQE says of a received packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Arrival {
+    /// The sender's LID.
+    pub source_lid: u16,
+    /// The sender's QP.
+    pub source_qpn: u32,
+    /// The service level.
+    pub service_level: u8,
+    /// The low bits of the destination LID.
+    pub path_bits: u8,
+    /// The entry of the port's P_Key table that the packet matched; QP0 has none.
+    pub pkey: Option<u16>,
+    /// Immediate data, in host order.
+    pub immediate: Option<u32>,
+}
+
+/// What the CQE says of a failed request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The queue that the request was on.
+    pub direction: Direction,
+    /// The request's cookie.
+    pub wr_id: u64,
+    /// The WQE's position in its queue.
+    pub wqe_counter: u16,
+    /// The cause.
+    pub syndrome: u8,
+    /// The firmware's own code for the cause.
+    pub vendor_syndrome: u8,
+}
+
+impl Failure {
+    /// The syndrome in words.
+    pub fn cause(&self) -> &'static str {
+        match self.syndrome {
+            0x01 => "local length error",
+            0x02 => "local QP operation error",
+            0x04 => "local protection error",
+            0x05 => "flushed",
+            0x06 => "memory window bind error",
+            0x10 => "bad response",
+            0x11 => "local access error",
+            0x12 => "remote invalid request",
+            0x13 => "remote access error",
+            0x14 => "remote operation error",
+            0x15 => "retries exhausted",
+            0x16 => "RNR retries exhausted",
+            0x22 => "remote abort",
+            _ => "unknown",
+        }
+    }
+}
+
+/// What a record holds besides its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind<'a> {
+    /// A posted packet.
+    Send(WorkRequest, Wqe<'a>),
+    /// A received packet.
+    Receive(Arrival, Option<Grh>),
+    /// A failed completion.
+    Failed(Failure),
+}
+
+/// Bits of [`Head::marks`].
+pub(crate) mod mark {
+    pub const RECEIVE: u8 = 0x01;
+    pub const FAILED: u8 = 0x02;
+    pub const PKEY: u8 = 0x04;
+    pub const IMMEDIATE: u8 = 0x08;
+    pub const GRH: u8 = 0x10;
+    pub const HIDDEN: u8 = 0x20;
+    pub const SHOW_KEYS: u8 = 0x40;
+}
+
+/// The fields before the WQE, little-endian.
+#[derive(Clone, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub(crate) struct Head {
+    pub sequence: u64,
+    pub version: u8,
+    pub marks: u8,
+    pub slot: u8,
+    pub port: u8,
+    pub qp: u8,
+    pub wqe_len: u8,
+    pub payload_len: u16,
+    pub uptime_ns: u64,
+    pub boot_time_ns: u64,
+    pub flags: u16,
+    pub lid: u16,
+    pub real_qpn: u32,
+    pub wr_id: u64,
+    pub wr_type: u32,
+    pub send_opt: u32,
+    pub immediate: u32,
+    pub source_qpn: u32,
+    pub source_lid: u16,
+    pub pkey: u16,
+    pub service_level: u8,
+    pub path_bits: u8,
+    pub wqe_counter: u16,
+    pub syndrome: u8,
+    pub vendor_syndrome: u8,
+    pub reserved: [u8; 6],
+}
+
+/// One traced event. Any 512 bytes are safe to read as one; check
+/// [`Record::is_supported`] on bytes from elsewhere.
+///
+/// The payload holds management keys until [`Record::mask_keys`] is called.
+#[derive(Clone, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Record {
+    pub(crate) head: Head,
+    /// A send's WQE, or a received packet's GRH.
+    wqe: [u8; Record::MAX_WQE],
+    payload: Mad,
+}
+
+const _: () = assert!(size_of::<Record>() == Record::SIZE);
+
+impl Default for Record {
+    fn default() -> Self {
+        Self::new_zeroed()
+    }
+}
+
+/// Copies as much of `from` as fits.
+#[inline]
+fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
+    let len = to.len().min(from.len());
+    if let (Some(to), Some(from)) = (to.get_mut(..len), from.get(..len)) {
+        to.copy_from_slice(from);
+    }
+    len
+}
+
+impl Record {
+    /// Bytes in a record.
+    pub const SIZE: usize = 512;
+    /// The version of the record's layout.
+    pub const VERSION: u8 = 1;
+    /// The longest WQE.
+    pub const MAX_WQE: usize = 176;
+    /// The longest payload.
+    pub const MAX_PAYLOAD: usize = MAD_SIZE;
+    /// The longest result of [`Self::write_packet`].
+    pub const MAX_PACKET: usize = UdHeader::MAX_LEN + Self::MAX_PAYLOAD + ib_wire::ICRC_LEN;
+
+    #[inline]
+    fn new(origin: &Origin, marks: u8, payload: &[u8]) -> Self {
+        let mut record = Self::new_zeroed();
+        record.head = Head {
+            version: Self::VERSION,
+            marks,
+            port: origin.port,
+            qp: origin.qp,
+            payload_len: copy_prefix(&mut record.payload.0, payload) as u16,
+            uptime_ns: origin.uptime_ns,
+            flags: origin.flags.bits() as u16,
+            lid: origin.lid,
+            real_qpn: origin.real_qpn,
+            ..Head::new_zeroed()
+        };
+        record
+    }
+
+    /// A posted packet. `wqe` is the whole WQE as the card will read it, owner
+    /// word included. `payload` may be left empty for [`Self::payload_mut`].
+    #[inline]
+    pub fn send(origin: &Origin, request: &WorkRequest, wqe: &[u8], payload: &[u8]) -> Self {
+        let mut record = Self::new(origin, 0, payload);
+        record.head.wr_id = request.wr_id;
+        record.head.wr_type = request.wr_type;
+        record.head.send_opt = request.send_opt;
+        record.head.immediate = request.immediate_data;
+        record.head.wqe_len = copy_prefix(&mut record.wqe, wqe) as u8;
+        record
+    }
+
+    /// A received packet, with its GRH if the CQE says that it had one.
+    #[inline]
+    pub fn receive(
+        origin: &Origin,
+        arrival: &Arrival,
+        grh: Option<&[u8; Grh::LEN]>,
+        payload: &[u8],
+    ) -> Self {
+        let marks = mark::RECEIVE
+            | arrival.pkey.map_or(0, |_| mark::PKEY)
+            | arrival.immediate.map_or(0, |_| mark::IMMEDIATE)
+            | grh.map_or(0, |_| mark::GRH);
+        let mut record = Self::new(origin, marks, payload);
+        record.head.source_lid = arrival.source_lid;
+        record.head.source_qpn = arrival.source_qpn;
+        record.head.service_level = arrival.service_level;
+        record.head.path_bits = arrival.path_bits;
+        record.head.pkey = arrival.pkey.unwrap_or(0);
+        record.head.immediate = arrival.immediate.unwrap_or(0);
+        if let Some(grh) = grh {
+            copy_prefix(&mut record.wqe, grh);
+        }
+        record
+    }
+
+    /// A failed completion.
+    pub fn failed(origin: &Origin, failure: &Failure) -> Self {
+        let marks = match failure.direction {
+            Direction::Send => mark::FAILED,
+            Direction::Receive => mark::FAILED | mark::RECEIVE,
+        };
+        let mut record = Self::new(origin, marks, &[]);
+        record.head.wr_id = failure.wr_id;
+        record.head.wqe_counter = failure.wqe_counter;
+        record.head.syndrome = failure.syndrome;
+        record.head.vendor_syndrome = failure.vendor_syndrome;
+        record
+    }
+
+    /// Sets the payload's length and returns its bytes, to be filled in place.
+    #[inline]
+    pub fn payload_mut(&mut self, len: usize) -> &mut [u8] {
+        let len = len.min(Self::MAX_PAYLOAD);
+        self.head.payload_len = len as u16;
+        self.payload.0.get_mut(..len).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, mark: u8) -> bool {
+        self.head.marks & mark != 0
+    }
+
+    /// Whether the record has the layout that this code reads.
+    pub fn is_supported(&self) -> bool {
+        self.head.version == Self::VERSION
+    }
+
+    /// The record's number in its adapter's ring, from 1.
+    pub fn sequence(&self) -> u64 {
+        self.head.sequence
+    }
+
+    /// The adapter's slot.
+    pub fn slot(&self) -> u8 {
+        self.head.slot
+    }
+
+    /// Where and when the record was made.
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        Origin {
+            flags: StatFlags::from_bits_retain(self.head.flags.into()),
+            uptime_ns: self.head.uptime_ns,
+            port: self.head.port,
+            qp: self.head.qp,
+            real_qpn: self.head.real_qpn,
+            lid: self.head.lid,
+        }
+    }
+
+    /// Nanoseconds since 1970, UTC.
+    pub fn unix_time_ns(&self) -> u64 {
+        self.head.boot_time_ns.saturating_add(self.head.uptime_ns)
+    }
+
+    /// Which way the packet went, or which queue failed.
+    #[inline]
+    pub fn direction(&self) -> Direction {
+        if self.has(mark::RECEIVE) {
+            Direction::Receive
+        } else {
+            Direction::Send
+        }
+    }
+
+    /// Whether the filter's method or errors-only condition left the record out.
+    /// It is in the ring only for pairing: feed it to that, and do not show it.
+    #[inline]
+    pub fn is_hidden(&self) -> bool {
+        self.has(mark::HIDDEN)
+    }
+
+    /// Whether `ShowKeys` was set when the record was made.
+    pub fn keys(&self) -> Keys {
+        if self.has(mark::SHOW_KEYS) {
+            Keys::Shown
+        } else {
+            Keys::Masked
+        }
+    }
+
+    /// What the record holds.
+    pub fn kind(&self) -> Kind<'_> {
+        let head = &self.head;
+        if self.has(mark::FAILED) {
+            Kind::Failed(Failure {
+                direction: self.direction(),
+                wr_id: head.wr_id,
+                wqe_counter: head.wqe_counter,
+                syndrome: head.syndrome,
+                vendor_syndrome: head.vendor_syndrome,
+            })
+        } else if self.has(mark::RECEIVE) {
+            let arrival = Arrival {
+                source_lid: head.source_lid,
+                source_qpn: head.source_qpn,
+                service_level: head.service_level,
+                path_bits: head.path_bits,
+                pkey: self.has(mark::PKEY).then_some(head.pkey),
+                immediate: self.has(mark::IMMEDIATE).then_some(head.immediate),
+            };
+            let grh = self.wqe.first_chunk().filter(|_| self.has(mark::GRH));
+            Kind::Receive(arrival, grh.map(Grh::from_bytes))
+        } else {
+            let request = WorkRequest {
+                wr_id: head.wr_id,
+                wr_type: head.wr_type,
+                send_opt: head.send_opt,
+                immediate_data: head.immediate,
+            };
+            let wqe = self.wqe.get(..head.wqe_len.into()).unwrap_or(&self.wqe);
+            Kind::Send(request, Wqe(wqe))
+        }
+    }
+
+    /// The payload.
+    pub fn payload(&self) -> &[u8] {
+        let all = &self.payload.0;
+        all.get(..self.head.payload_len.into()).unwrap_or(all)
+    }
+
+    /// The payload as a MAD, padded with zeros, if it has at least a MAD's common header.
+    #[inline]
+    pub fn mad(&self) -> Option<&Mad> {
+        (usize::from(self.head.payload_len) >= MAD_HEADER_LEN).then_some(&self.payload)
+    }
+
+    /// Overwrites the management keys in the payload.
+    pub fn mask_keys(&mut self) {
+        self.payload.mask_keys();
+    }
+
+    /// The LID at the other end.
+    pub fn peer_lid(&self) -> Option<u16> {
+        match self.kind() {
+            Kind::Send(_, wqe) => Some(wqe.rlid()),
+            Kind::Receive(arrival, _) => Some(arrival.source_lid),
+            Kind::Failed(_) => None,
+        }
+    }
+
+    /// The headers as on the wire. A sent packet's source LID includes the base
+    /// LID, which the card adds. For a received packet, what the CQE lacks has
+    /// its usual value: PSN 0, the QP's lane and Q_Key, the port's own LID.
+    pub fn wire_header(&self) -> Option<UdHeader> {
+        match self.kind() {
+            Kind::Send(_, wqe) => {
+                let mut header = wqe.header()?;
+                if !wqe.keeps_source_lid() {
+                    header.lrh.source_lid |= self.head.lid;
+                }
+                Some(header)
+            }
+            Kind::Receive(arrival, grh) => self.rebuild_header(&arrival, grh),
+            Kind::Failed(_) => None,
+        }
+    }
+
+    fn rebuild_header(&self, arrival: &Arrival, grh: Option<Grh>) -> Option<UdHeader> {
+        let management = self.head.qp == 0;
+        let address = UdAddress {
+            virtual_lane: if management { MANAGEMENT_VL } else { 0 },
+            service_level: arrival.service_level,
+            destination_lid: match arrival.source_lid {
+                PERMISSIVE_LID => PERMISSIVE_LID,
+                _ => self.head.lid | u16::from(arrival.path_bits),
+            },
+            source_lid: arrival.source_lid,
+            global: grh.map(|_| Default::default()),
+            pkey: arrival.pkey.unwrap_or(DEFAULT_PKEY),
+            destination_qpn: self.head.qp.into(),
+            qkey: if management { 0 } else { GSI_QKEY },
+            source_qpn: arrival.source_qpn,
+            immediate: arrival.immediate,
+            ..UdAddress::default()
+        };
+        let header = UdHeader::build(&address, self.payload().len()).ok()?;
+        Some(UdHeader { grh, ..header })
+    }
+
+    /// Writes the whole packet, from [`Self::wire_header`] through a correct
+    /// ICRC, and returns it. A failed completion has none.
+    pub fn write_packet<'a>(&self, buffer: &'a mut [u8; Self::MAX_PACKET]) -> Option<&'a [u8]> {
+        let len = self.wire_header()?.pack_packet(self.payload(), buffer);
+        buffer.get(..len.ok()?)
+    }
+
+    /// The blocks among `flags` that this record has.
+    #[inline]
+    pub(crate) fn blocks(&self, flags: StatFlags) -> StatFlags {
+        let mut blocks = flags & StatFlags::BLOCKS;
+        if self.has(mark::FAILED | mark::HIDDEN) {
+            return StatFlags::empty();
+        }
+        let has_grh = if self.has(mark::RECEIVE) {
+            if !flags.contains(StatFlags::RECV) {
+                return StatFlags::empty();
+            }
+            blocks -= StatFlags::SEND_BLOCKS;
+            self.has(mark::GRH)
+        } else {
+            // A GRH does not fit before the first 64-byte boundary, and fills the room there.
+            self.wqe.get(19) == Some(&FULL_FIRST_INLINE_LEN)
+        };
+        if !has_grh {
+            blocks -= StatFlags::GRH;
+        }
+        if self.head.payload_len == 0 {
+            blocks -= StatFlags::MAD | StatFlags::DATA;
+        }
+        blocks
+    }
+}
+
+pub(crate) const MAD_HEADER_LEN: usize = 24;
+const DEFAULT_PKEY: u16 = 0xffff;
+const FULL_FIRST_INLINE_LEN: u8 = 44;

@@ -1,0 +1,326 @@
+//! The text of the trace, as the debugger shows it.
+
+use core::fmt::{self, Display, Write};
+
+use ib_mad::Keys;
+use ib_wire::{Gid, Grh, UdHeader};
+
+use crate::{Failure, Kind, Record, Request, Sighting, StatFlags, WorkRequest, Wqe};
+
+/// Writes one line below a heading.
+macro_rules! line {
+    ($out:expr, $($format:tt)*) => {
+        writeln!($out, "\t {}", format_args!($($format)*))?
+    };
+}
+
+fn banner(out: &mut dyn Write, title: impl Display) -> fmt::Result {
+    line!(out, "========== {title} ==========");
+    Ok(())
+}
+
+/// Prints `record`, which was just pushed, if its flags include `sync`.
+/// `print` gets whole lines, at most [`crate::MAX_CALL_LEN`] bytes at a time.
+#[inline(never)]
+pub fn print_sync(record: &Record, print: &mut dyn FnMut(&str)) {
+    let flags = record.origin().flags;
+    if flags.prints_at_once() {
+        crate::calls::in_calls(print, |out| {
+            write_record(out, record, flags, record.keys(), None)
+        });
+    }
+}
+
+/// Writes the heading and the blocks that `flags` select, or nothing if the
+/// record has none of them. `answered` is the request that it is the reply to.
+pub fn write_record(
+    out: &mut dyn Write,
+    record: &Record,
+    flags: StatFlags,
+    keys: Keys,
+    answered: Option<&Request>,
+) -> fmt::Result {
+    let blocks = record.blocks(flags);
+    let kind = record.kind();
+    let failed = matches!(kind, Kind::Failed(_)) && flags.contains(StatFlags::PAIR);
+    if record.is_hidden() || (blocks.is_empty() && !failed && answered.is_none()) {
+        return Ok(());
+    }
+    let seen = Sighting::of(record);
+    writeln!(out, "{} {}", Queue(&seen), Event(&seen))?;
+    match kind {
+        Kind::Send(request, wqe) => write_send(out, record, &request, wqe, blocks)?,
+        Kind::Receive(arrival, _) => {
+            if let Some(header) = record.wire_header() {
+                let known = Known::Completion {
+                    pkey: arrival.pkey.is_some(),
+                };
+                write_headers(out, &header, blocks, known)?;
+            }
+        }
+        Kind::Failed(failure) => line!(out, "{failure}"),
+    }
+    if blocks.contains(StatFlags::MAD) {
+        line!(out, "{}", Contents(record));
+    }
+    if let Some(request) = answered {
+        let micros = request.round_trip_ns(&seen) / 1000;
+        write!(out, "\t reply to #{} after {micros} us", request.first.id)?;
+        if request.tries > 1 {
+            write!(out, " ({} tries)", request.tries)?;
+        }
+        if !blocks.contains(StatFlags::MAD) {
+            write!(out, ": {}", Contents(record))?;
+        }
+        writeln!(out)?;
+    }
+    if blocks.contains(StatFlags::DATA) {
+        write_data(out, record, keys)?;
+    }
+    Ok(())
+}
+
+/// Writes the line for a request that got no reply.
+pub fn write_unanswered(out: &mut dyn Write, request: &Request) -> fmt::Result {
+    write_fate(out, "unanswered", request)
+}
+
+/// Writes the line for a request that pairing had no room to keep.
+pub fn write_displaced(out: &mut dyn Write, request: &Request) -> fmt::Result {
+    write_fate(out, "too many requests wait, not following", request)
+}
+
+fn write_fate(out: &mut dyn Write, fate: &str, request: &Request) -> fmt::Result {
+    let (seen, tries) = (&request.first, request.tries);
+    writeln!(
+        out,
+        "{} {fate}: {}, lid {:04x}, {tries} {}: {}",
+        Queue(seen),
+        Event(seen),
+        seen.peer_lid,
+        if tries == 1 { "try" } else { "tries" },
+        request.mad().summary()
+    )
+}
+
+/// Writes the line that accounts for records that were overwritten unread.
+pub fn write_lost(out: &mut dyn Write, slot: u8, records: u64) -> fmt::Result {
+    writeln!(out, "mlx4_bus[{slot}] lost {records} records")
+}
+
+/// Writes a record as one line of a list.
+pub(crate) fn write_brief(out: &mut dyn Write, record: &Record) -> fmt::Result {
+    let seen = Sighting::of(record);
+    let Sighting { port, qp, .. } = seen;
+    write!(out, "\t port {port} QP{qp} {}", Event(&seen))?;
+    match record.kind() {
+        Kind::Failed(failure) => writeln!(out, ": {failure}"),
+        _ => writeln!(out, ", lid {:04x}: {}", seen.peer_lid, Contents(record)),
+    }
+}
+
+fn write_send(
+    out: &mut dyn Write,
+    record: &Record,
+    request: &WorkRequest,
+    wqe: Wqe<'_>,
+    blocks: StatFlags,
+) -> fmt::Result {
+    if blocks.contains(StatFlags::WR) {
+        let origin = record.origin();
+        let (qp, real_qpn) = (origin.qp, origin.real_qpn);
+        banner(out, format_args!("SEND WR on QP {qp:#x} ({real_qpn:#x})"))?;
+        line!(out, "wr_type {}", request.wr_type);
+        line!(out, "wr_id {:08x}", request.wr_id);
+        line!(out, "send_opt {:x}", request.send_opt);
+        line!(out, "immediate_data {:x}", request.immediate_data);
+        line!(out, "num_ds {}", wqe.segments().count());
+        for (index, segment) in wqe.segments().enumerate() {
+            line!(out, "ds[{index}].va {:016x}", segment.address);
+            line!(out, "ds[{index}].length {:x}", segment.length);
+            line!(out, "ds[{index}].lkey {:x}", segment.lkey);
+        }
+    }
+    if let Some(header) = wqe.header() {
+        write_headers(out, &header, blocks, Known::All)?;
+    }
+    if blocks.contains(StatFlags::WQE) {
+        banner(out, "MLX WQE")?;
+        line!(out, "owner {:02x}", wqe.owner());
+        line!(out, "opcode {:02x}", wqe.opcode());
+        line!(out, "size {:02x}", wqe.size());
+        line!(out, "flags {:08x}", wqe.flags());
+        line!(out, "rlid {:04x}", wqe.rlid());
+    }
+    if blocks.contains(StatFlags::RAW) {
+        banner(out, "RAW WQE")?;
+        write_hex(out, wqe.0)?;
+    }
+    Ok(())
+}
+
+/// Which header fields were seen, as against assumed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Known {
+    All,
+    Completion { pkey: bool },
+}
+
+fn write_headers(
+    out: &mut dyn Write,
+    header: &UdHeader,
+    blocks: StatFlags,
+    known: Known,
+) -> fmt::Result {
+    let UdHeader { lrh, bth, deth, .. } = header;
+    let all = known == Known::All;
+    if blocks.contains(StatFlags::UDH) {
+        banner(out, "UD HEADER")?;
+        line!(
+            out,
+            "grh_present {}, imm_present {}, imm {:08x}",
+            u8::from(header.grh.is_some()),
+            u8::from(header.immediate.is_some()),
+            header.immediate.unwrap_or(0)
+        );
+    }
+    if blocks.contains(StatFlags::LRH) {
+        banner(out, "LRH")?;
+        if all {
+            line!(out, "virtual_lane {:02x}", lrh.virtual_lane);
+            line!(out, "link_version {:02x}", lrh.link_version);
+        }
+        line!(out, "service_level {:02x}", lrh.service_level);
+        line!(out, "link_next_header {:02x}", lrh.link_next_header);
+        if all {
+            line!(out, "destination_lid {:04x}", lrh.destination_lid);
+        }
+        line!(out, "packet_length {:04x}", lrh.packet_length);
+        line!(out, "source_lid {:04x}", lrh.source_lid);
+    }
+    if blocks.contains(StatFlags::BTH) {
+        banner(out, "BTH")?;
+        line!(out, "opcode {:02x}", bth.opcode);
+        if all {
+            line!(out, "solicited_event {:02x}", u8::from(bth.solicited_event));
+            line!(out, "mig_req {:02x}", u8::from(bth.mig_req));
+            line!(out, "header_version {:02x}", bth.header_version);
+        }
+        if known != (Known::Completion { pkey: false }) {
+            line!(out, "pkey {:04x}", bth.pkey);
+        }
+        line!(out, "destination_qpn {:08x}", bth.destination_qpn);
+        if all {
+            line!(out, "ack_req {:02x}", u8::from(bth.ack_req));
+            line!(out, "psn {:08x}", bth.psn);
+        }
+    }
+    if blocks.contains(StatFlags::DETH) {
+        banner(out, "DETH")?;
+        if all {
+            line!(out, "qkey {:08x}", deth.qkey);
+        }
+        line!(out, "source_qpn {:08x}", deth.source_qpn);
+    }
+    match &header.grh {
+        Some(grh) if blocks.contains(StatFlags::GRH) => write_grh(out, grh),
+        _ => Ok(()),
+    }
+}
+
+fn write_grh(out: &mut dyn Write, grh: &Grh) -> fmt::Result {
+    banner(out, "GRH")?;
+    line!(out, "ip_version {:02x}", grh.ip_version);
+    line!(out, "traffic_class {:02x}", grh.traffic_class);
+    line!(out, "flow_label {:08x}", grh.flow_label);
+    line!(out, "payload_length {:04x}", grh.payload_length);
+    line!(out, "next_header {:02x}", grh.next_header);
+    line!(out, "hop_limit {:02x}", grh.hop_limit);
+    line!(out, "source_gid {}", Halves(grh.source_gid));
+    line!(out, "destination_gid {}", Halves(grh.destination_gid));
+    Ok(())
+}
+
+fn write_data(out: &mut dyn Write, record: &Record, keys: Keys) -> fmt::Result {
+    banner(out, "MAD DATA")?;
+    // Every key lies beyond the common header, so a shorter payload has none.
+    let Some(mad) = record.mad() else {
+        return write_hex(out, record.payload());
+    };
+    for field in mad.fields(keys) {
+        line!(out, "{field}");
+    }
+    Ok(())
+}
+
+/// Rows of four words, each row after its offset.
+fn write_hex(out: &mut dyn Write, bytes: &[u8]) -> fmt::Result {
+    for (offset, row) in (0..).step_by(16).zip(bytes.chunks(16)) {
+        write!(out, "\t {offset:02x}:")?;
+        for word in row.chunks(4) {
+            out.write_char(' ')?;
+            word.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+/// `mlx4_bus[0] port 1 QP1`
+struct Queue<'a>(&'a Sighting);
+
+impl Display for Queue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Sighting { slot, port, qp, .. } = self.0;
+        write!(f, "mlx4_bus[{slot}] port {port} QP{qp}")
+    }
+}
+
+/// `send #17 at 12.345678`
+struct Event<'a>(&'a Sighting);
+
+impl Display for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = self.0.direction.map_or("packet", |way| way.name());
+        let micros = self.0.time_ns / 1000;
+        let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
+        write!(f, "{verb} #{} at {seconds}.{fraction:06}", self.0.id)
+    }
+}
+
+/// The MAD's summary, or why there is none.
+struct Contents<'a>(&'a Record);
+
+impl Display for Contents<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.mad(), self.0.payload().len()) {
+            (Some(mad), Record::MAX_PAYLOAD) => mad.summary().fmt(f),
+            (Some(mad), len) => write!(f, "{} (only {len} bytes)", mad.summary()),
+            (None, len) => write!(f, "not a MAD: only {len} bytes"),
+        }
+    }
+}
+
+/// A GID as subnet prefix and interface ID.
+struct Halves(Gid);
+
+impl Display for Halves {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gid = u128::from_be_bytes(self.0);
+        write!(f, "{:016x}:{:016x}", (gid >> 64) as u64, gid as u64)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "failed: {}, syndrome {:02x}, vendor_syndrome {:02x}, wr_id {:08x}, wqe_counter {:04x}",
+            self.cause(),
+            self.syndrome,
+            self.vendor_syndrome,
+            self.wr_id,
+            self.wqe_counter
+        )
+    }
+}
