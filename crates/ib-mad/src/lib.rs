@@ -1,4 +1,21 @@
-//! InfiniBand management datagrams: names, fields and key masking.
+//! InfiniBand management datagrams (MADs): names, fields and key masking.
+//!
+//! Tables describe each class and attribute. The same rows drive the text and the masking, so a
+//! field marked as a key is hidden in both. Nothing here allocates or panics.
+//!
+//! ```
+//! use ib_mad::{Keys, Mad, attribute, class};
+//!
+//! let mut mad = Mad::get(class::SUBN_DIRECTED, attribute::PORT_INFO, 1, 0x2a);
+//! assert!(mad.set_route(&[1, 3]));
+//! mad.set_m_key(0x1234);
+//! assert_eq!(
+//!     mad.summary().to_string(),
+//!     "SubnDR Get PortInfo mod 0x1 tid 0x000000000000002a route 0,1,3"
+//! );
+//! let mut lines = mad.fields(Keys::Masked).map(|field| field.to_string());
+//! assert!(lines.any(|line| line == "header.M_Key (masked)"));
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -16,13 +33,28 @@
 
 mod bits;
 pub mod codes;
-mod decode;
+mod field;
+mod layout;
 mod mad;
+pub mod names;
 mod node_info;
 mod port_info;
+mod rmpp;
+mod schema;
+mod sink;
+mod summary;
+mod tables;
+mod value;
 
 pub use codes::{attribute, class, method, status};
-pub use decode::{Field, Keys, Summary};
-pub use mad::{DirectedRoute, MAD_SIZE, MAX_HOPS, Mad, PERMISSIVE_LID, SMP_DATA_SIZE};
+pub use field::{Field, Keys, MASK_BYTE, MAX_FIELD_LINE};
+pub use layout::Part;
+pub use mad::{
+    DirectedRoute, MAD_HEADER_SIZE, MAD_SIZE, MAX_HOPS, Mad, PERMISSIVE_LID, SMP_DATA_SIZE,
+};
 pub use node_info::NodeInfo;
 pub use port_info::{PhysicalState, PortInfo, PortState, capability};
+pub use rmpp::Rmpp;
+pub use sink::Sink;
+pub use summary::Summary;
+pub use value::{Inert, List, ListStyle, Value};

@@ -5,10 +5,12 @@ use core::fmt;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::bits::{self, accessors};
-use crate::{NodeInfo, PortInfo, class, method};
+use crate::{NodeInfo, PortInfo, Sink, class, method, sink};
 
 /// The size of every MAD.
 pub const MAD_SIZE: usize = 256;
+/// The size of the header that all classes share.
+pub const MAD_HEADER_SIZE: usize = 24;
 /// The size of an SMP's attribute.
 pub const SMP_DATA_SIZE: usize = 64;
 /// The longest directed route.
@@ -273,11 +275,19 @@ impl<'a> DirectedRoute<'a> {
     pub fn ports(self) -> &'a [u8] {
         self.0
     }
+
+    /// Writes what [`fmt::Display`] does.
+    #[inline]
+    pub fn write_to(self, out: &mut impl Sink) {
+        out.text("0");
+        for &port in self.0 {
+            out.text(",").decimal(port.into());
+        }
+    }
 }
 
 impl fmt::Display for DirectedRoute<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("0")?;
-        self.0.iter().try_for_each(|port| write!(f, ",{port}"))
+        sink::display(f, |out| self.write_to(out))
     }
 }

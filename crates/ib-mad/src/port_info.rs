@@ -6,6 +6,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::SMP_DATA_SIZE;
 use crate::bits::{self, accessors};
+use crate::schema::name_in;
+use crate::tables::port_info::{PHYSICAL_STATES, PORT_STATES};
 
 /// Bits of [`PortInfo::capability_mask`].
 pub mod capability {
@@ -35,8 +37,7 @@ impl PortState {
 
     /// The state's name, or "Unknown".
     pub fn name(self) -> &'static str {
-        const NAMES: [&str; 5] = ["NoChange", "Down", "Init", "Armed", "Active"];
-        NAMES.get(usize::from(self.0)).unwrap_or(&"Unknown")
+        name_in(PORT_STATES, self.0.into()).unwrap_or("Unknown")
     }
 }
 
@@ -64,17 +65,7 @@ impl PhysicalState {
 
     /// The state's name, or "Unknown".
     pub fn name(self) -> &'static str {
-        const NAMES: [&str; 8] = [
-            "NoChange",
-            "Sleep",
-            "Polling",
-            "Disabled",
-            "Training",
-            "LinkUp",
-            "LinkErrorRecovery",
-            "PhyTest",
-        ];
-        NAMES.get(usize::from(self.0)).unwrap_or(&"Unknown")
+        name_in(PHYSICAL_STATES, self.0.into()).unwrap_or("Unknown")
     }
 }
 

@@ -1,0 +1,139 @@
+//! Communication management (CM).
+
+use super::common::{self, MTUS, RATES};
+use crate::schema::{Class, FieldSpec, Fields, Names, attribute, bytes, dec, gid, hex, named};
+
+pub(super) static CLASS: Class = Class {
+    name: Some("CM"),
+    header: &[],
+    data: (24, 256),
+    attributes: &[
+        common::CLASS_PORT_INFO,
+        attribute(0x10, "ConnectRequest", REQUEST),
+        attribute(0x11, "MsgRcptAck", RECEIPT),
+        attribute(0x12, "ConnectReject", REJECT),
+        attribute(0x13, "ConnectReply", REPLY),
+        attribute(0x14, "ReadyToUse", CONFIRMATION),
+        attribute(0x15, "DisconnectRequest", DISCONNECT),
+        attribute(0x16, "DisconnectReply", CONFIRMATION),
+        attribute(0x17, "ServiceIDResReq", &[]),
+        attribute(0x18, "ServiceIDResReqResp", &[]),
+        attribute(0x19, "LoadAlternatePath", &[]),
+        attribute(0x1a, "AlternatePathResponse", &[]),
+        attribute(0x1b, "SuggestAlternatePath", &[]),
+        attribute(0x1c, "SuggestPathResponse", &[]),
+    ],
+    statuses: &[],
+};
+
+const TRANSPORTS: Names = &[(0, "RC"), (1, "UC"), (2, "RD")];
+const MESSAGES: Names = &[(0, "ConnectRequest"), (1, "ConnectReply")];
+
+/// The reasons that are met in practice.
+const REJECT_REASONS: Names = &[
+    (1, "no QP available"),
+    (3, "no resources available"),
+    (4, "timeout"),
+    (5, "unsupported request"),
+    (6, "invalid communication ID"),
+    (7, "invalid communication instance"),
+    (8, "invalid service ID"),
+    (9, "invalid transport service type"),
+    (10, "stale connection"),
+    (12, "primary remote port GID rejected"),
+    (13, "primary remote port LID rejected"),
+    (14, "invalid primary SL"),
+    (24, "port and CM redirection"),
+    (25, "port redirection"),
+    (26, "invalid path MTU"),
+    (27, "insufficient responder resources"),
+    (28, "consumer reject"),
+    (29, "RNR retry count reject"),
+    (30, "duplicate local communication ID"),
+    (31, "unsupported class version"),
+];
+
+const LOCAL_ID: FieldSpec = hex("LocalCommID", 0, 32);
+const REMOTE_ID: FieldSpec = hex("RemoteCommID", 32, 32);
+
+const CONFIRMATION: Fields = &[LOCAL_ID, REMOTE_ID, bytes("PrivateData", 64, 1792)];
+const DISCONNECT: Fields = &[
+    LOCAL_ID,
+    REMOTE_ID,
+    hex("RemoteQPN", 64, 24),
+    bytes("PrivateData", 96, 1760),
+];
+
+const RECEIPT: Fields = &[
+    LOCAL_ID,
+    REMOTE_ID,
+    named("MessageMRAed", 64, 2, MESSAGES),
+    dec("ServiceTimeout", 72, 5),
+    bytes("PrivateData", 80, 1776),
+];
+
+const REJECT: Fields = &[
+    LOCAL_ID,
+    REMOTE_ID,
+    named("MessageREJected", 64, 2, MESSAGES),
+    dec("RejectInfoLength", 72, 7),
+    named("Reason", 80, 16, REJECT_REASONS),
+    bytes("ARI", 96, 576),
+    bytes("PrivateData", 672, 1184),
+];
+
+const REPLY: Fields = &[
+    LOCAL_ID,
+    REMOTE_ID,
+    hex("LocalQ_Key", 64, 32),
+    hex("LocalQPN", 96, 24),
+    hex("LocalEECN", 128, 24),
+    hex("StartingPSN", 160, 24),
+    dec("ResponderResources", 192, 8),
+    dec("InitiatorDepth", 200, 8),
+    dec("TargetACKDelay", 208, 5),
+    dec("FailoverAccepted", 213, 2),
+    dec("EndToEndFlowControl", 215, 1),
+    dec("RNRRetryCount", 216, 3),
+    dec("SRQ", 219, 1),
+    hex("LocalCAGUID", 224, 64),
+    bytes("PrivateData", 288, 1568),
+];
+
+const REQUEST: Fields = &[
+    LOCAL_ID,
+    hex("ServiceID", 64, 64),
+    hex("LocalCAGUID", 128, 64),
+    hex("LocalQ_Key", 224, 32),
+    hex("LocalQPN", 256, 24),
+    dec("ResponderResources", 280, 8),
+    hex("LocalEECN", 288, 24),
+    dec("InitiatorDepth", 312, 8),
+    hex("RemoteEECN", 320, 24),
+    dec("RemoteCMResponseTimeout", 344, 5),
+    named("TransportServiceType", 349, 2, TRANSPORTS),
+    dec("EndToEndFlowControl", 351, 1),
+    hex("StartingPSN", 352, 24),
+    dec("LocalCMResponseTimeout", 376, 5),
+    dec("RetryCount", 381, 3),
+    hex("P_Key", 384, 16),
+    named("PathPacketPayloadMTU", 400, 4, MTUS),
+    dec("RDCExists", 404, 1),
+    dec("RNRRetryCount", 405, 3),
+    dec("MaxCMRetries", 408, 4),
+    dec("SRQ", 412, 1),
+    dec("ExtendedTransportType", 413, 3),
+    dec("PrimaryLocalPortLID", 416, 16),
+    dec("PrimaryRemotePortLID", 432, 16),
+    gid("PrimaryLocalPortGID", 448),
+    gid("PrimaryRemotePortGID", 576),
+    hex("PrimaryFlowLabel", 704, 20),
+    named("PrimaryPacketRate", 730, 6, RATES),
+    dec("PrimaryTrafficClass", 736, 8),
+    dec("PrimaryHopLimit", 744, 8),
+    dec("PrimarySL", 752, 4),
+    dec("PrimarySubnetLocal", 756, 1),
+    dec("PrimaryLocalACKTimeout", 760, 5),
+    bytes("AlternatePath", 768, 352),
+    bytes("PrivateData", 1120, 736),
+];
