@@ -1,15 +1,17 @@
-//! The C interface that mlx4_bus offers to child drivers.
+//! The interface that each port's child device gives to kernel drivers.
+//!
+//! A driver gets a [`PortInterface`] with `IRP_MN_QUERY_INTERFACE`. C code uses
+//! `include/mlx4_bus_interface.h`, which is generated from this crate.
 
 #![no_std]
 #![forbid(unsafe_code)]
-// A panic in the driver is a bug check.
-#![cfg_attr(
-    not(test),
-    deny(
-        clippy::expect_used,
-        clippy::indexing_slicing,
-        clippy::panic,
-        clippy::unreachable,
-        clippy::unwrap_used
-    )
-)]
+
+mod interface;
+mod port;
+pub mod status;
+mod work;
+
+pub use interface::*;
+pub use port::*;
+pub use status::Status;
+pub use work::*;

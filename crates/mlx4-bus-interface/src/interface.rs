@@ -1,0 +1,88 @@
+//! The table of routines.
+
+use core::ffi::c_void;
+
+use crate::{Completion, Counters, DmaBuffer, Listen, PortState, Received, SendRequest, Status};
+
+/// The interface's GUID, `{b7d3f0a4-6c52-4e19-9a8b-41e5c2d7f360}`, as the number that its digits spell.
+/// cbindgen:ignore
+pub const INTERFACE_GUID: u128 = 0xb7d3f0a4_6c52_4e19_9a8b_41e5c2d7f360;
+/// The device ID and hardware ID of a port's child. Its instance ID is the port's number.
+/// cbindgen:ignore
+pub const HARDWARE_ID: &str = r"MLX4_BUS\IB_PORT";
+
+/// The version that this file describes. A later one only adds routines at the end.
+pub const INTERFACE_VERSION: u16 = 1;
+
+/// Tells a client that it has a completion, a MAD or an event to fetch.
+///
+/// It runs at `PASSIVE_LEVEL`, never twice at once, and sometimes with nothing to fetch. It may
+/// call every routine but `set_notify` and `dereference`.
+pub type Notify = Option<unsafe extern "C" fn(notify_context: *mut c_void)>;
+
+/// One client's connection to a port. Each query makes a new client.
+///
+/// The first five fields are an `INTERFACE`. Every routine takes `context` first. A routine works
+/// at up to `DISPATCH_LEVEL`, with its arguments in non-paged memory, unless it says otherwise.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct PortInterface {
+    /// The size of this structure.
+    pub size: u16,
+    /// The version that the bus driver filled in.
+    pub version: u16,
+    /// Names the client.
+    pub context: *mut c_void,
+    /// Adds a reference. The query takes the first.
+    pub reference: unsafe extern "C" fn(context: *mut c_void),
+    /// Drops a reference. The last one frees the client and its buffers. `PASSIVE_LEVEL`.
+    pub dereference: unsafe extern "C" fn(context: *mut c_void),
+
+    /// Allocates from 1 byte to 256 KiB. The buffer outlasts sleep. `PASSIVE_LEVEL`.
+    pub allocate_buffer:
+        unsafe extern "C" fn(context: *mut c_void, length: u32, buffer: *mut DmaBuffer) -> Status,
+    /// Frees a buffer that no send uses. `PASSIVE_LEVEL`.
+    pub free_buffer: unsafe extern "C" fn(context: *mut c_void, bus_address: u64) -> Status,
+
+    /// Posts a chain to QP 0 or 1, payloads unchanged, whatever the port's state.
+    ///
+    /// `posted`, unless null, gets the number of sends that were posted. After a failure that is
+    /// the position of the one that was refused, from 0.
+    pub post_send: unsafe extern "C" fn(
+        context: *mut c_void,
+        qp: u32,
+        first: *const SendRequest,
+        posted: *mut u32,
+    ) -> Status,
+    /// Fetches the oldest completion, or returns `EMPTY`.
+    pub next_completion:
+        unsafe extern "C" fn(context: *mut c_void, completion: *mut Completion) -> Status,
+
+    /// Replaces the choice of MADs to receive. `PASSIVE_LEVEL`.
+    pub listen: unsafe extern "C" fn(context: *mut c_void, choice: *const Listen) -> Status,
+    /// Fetches the oldest received MAD, or returns `EMPTY`.
+    pub next_received:
+        unsafe extern "C" fn(context: *mut c_void, received: *mut Received) -> Status,
+    /// Gives `MAD_SIZE` bytes to the port's firmware, with no key check, and replaces them with
+    /// its reply. `PASSIVE_LEVEL`.
+    pub local_mad: unsafe extern "C" fn(context: *mut c_void, mad: *mut u8) -> Status,
+
+    /// Describes the port.
+    pub query_port: unsafe extern "C" fn(context: *mut c_void, state: *mut PortState) -> Status,
+    /// Reads one entry of the port's P_Key table.
+    pub query_pkey:
+        unsafe extern "C" fn(context: *mut c_void, index: u16, pkey: *mut u16) -> Status,
+    /// Fetches and clears the `EVENT_` bits.
+    pub take_events: unsafe extern "C" fn(context: *mut c_void, events: *mut u32) -> Status,
+    /// Reads the card's counters if it is running, and gives the totals. `PASSIVE_LEVEL`.
+    pub query_counters:
+        unsafe extern "C" fn(context: *mut c_void, counters: *mut Counters) -> Status,
+
+    /// Replaces the callback, or removes it if `notify` is null. On return the old one is not
+    /// running and is not called again. `PASSIVE_LEVEL`.
+    pub set_notify: unsafe extern "C" fn(
+        context: *mut c_void,
+        notify: Notify,
+        notify_context: *mut c_void,
+    ) -> Status,
+}
