@@ -47,11 +47,9 @@ errors! {
     BUSY = STATUS_DEVICE_BUSY 0x8000_0011, 170, "the send queue is full";
     NO_MEMORY = STATUS_INSUFFICIENT_RESOURCES 0xc000_009a, 1450, "the driver is out of memory";
     TOO_MANY = STATUS_TOO_MANY_SESSIONS 0xc000_00ce, 69, "the adapter has as many readers or clients as it allows";
-    CLAIMED = STATUS_SHARING_VIOLATION 0xc000_0043, 32, "another client has claimed that class or those transaction IDs";
-    NOT_FOUND = STATUS_NOT_FOUND 0xc000_0225, 1168, "the driver owns no such object";
-    PAST_THE_END = STATUS_END_OF_FILE 0xc000_0011, 38, "the range goes past the end of the object";
+    NO_PORT = STATUS_NOT_FOUND 0xc000_0225, 1168, "the adapter has no such port";
     TIMED_OUT = STATUS_IO_TIMEOUT 0xc000_00b5, 121, "the card did not answer in time";
-    FIRMWARE = STATUS_IO_DEVICE_ERROR 0xc000_0185, 1117, "the firmware refused the command";
+    FIRMWARE = STATUS_IO_DEVICE_ERROR 0xc000_0185, 1117, "the card failed or refused the command";
     CANCELLED = STATUS_CANCELLED 0xc000_0120, 995, "the request was cancelled";
     REMOVED = STATUS_DEVICE_REMOVED 0xc000_02b6, 1617, "the adapter has been removed";
     NO_DEVICE = STATUS_NO_SUCH_DEVICE 0xc000_000e, 433, "there is no such adapter";

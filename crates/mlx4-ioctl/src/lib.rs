@@ -15,11 +15,15 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod counters;
+pub mod dump;
 mod error;
 pub mod mad;
 pub mod message;
 #[cfg(feature = "std")]
 pub mod socket;
+pub mod status;
+pub mod trace;
 
 pub use error::Error;
 use message::Plain;
@@ -55,7 +59,7 @@ pub trait Request: Plain {
     /// What the output lists after its body; `()` if nothing.
     type Item: Plain;
 
-    /// Whether every reserved field is zero, so that it can be given a meaning later.
+    /// Whether no reserved field or bit is set, so that each can be given a meaning later.
     fn reserved_is_zero(&self) -> bool {
         true
     }

@@ -20,40 +20,38 @@ layouts! {
         pub tid_mask: u64,
         /// See `tid_mask`. A value with bits outside the mask matches no response.
         pub tid_value: u64,
-        /// The management classes whose requests this handle claims, one bit each.
+        /// The management classes whose requests it gets, one bit each. Handles may share a class.
         pub classes: [u64; 4],
     }
 
     /// The other end of a MAD: where it goes, or where it came from.
     pub struct Address {
-        /// Our QP: 0 or 1.
-        pub local_qp: u8,
-        /// Service level.
-        pub sl: u8,
-        /// The low bits of our LID.
-        pub path_bits: u8,
-        /// The card's static rate code; 0 is the port's full rate.
-        pub static_rate: u8,
         /// The other end's LID; 0xffff on a directed route.
         pub lid: u16,
         /// Index in our port's P_Key table.
         pub pkey_index: u16,
-        /// The other end's QP.
+        /// The other end's QP. Ours follows from the MAD's class.
         pub qp: u32,
-        /// The Q_Key to send with.
+        /// The Q_Key to send with; a value with bit 31 set stands for our QP's own.
         pub qkey: u32,
-        /// 1 if the packet has a GRH, which the remaining fields describe.
+        /// Service level.
+        pub sl: u8,
+        /// The low bits of our LID.
+        pub path_bits: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
+        /// 1 if the packet has a GRH, which the remaining fields give as on the wire.
         pub has_grh: u8,
-        /// Index of our GID.
-        pub gid_index: u8,
         /// Hop limit.
         pub hop_limit: u8,
         /// Traffic class.
         pub traffic_class: u8,
         /// Flow label, 20 bits.
         pub flow_label: u32,
-        /// The other end's GID.
-        pub gid: [u8; 16],
+        /// In a send, all zeros stand for the port's first GID.
+        pub source_gid: [u8; 16],
+        /// Destination GID.
+        pub destination_gid: [u8; 16],
     }
 
     /// Sends one MAD from the bound port, and completes once it is queued.
@@ -61,8 +59,6 @@ layouts! {
     /// A directed-route request starts with hop pointer 0; one of no hops is answered by the
     /// firmware. If the card fails the send, [`Receive`] reports [`Received::SEND_FAILED`].
     pub struct SendMad {
-        /// Comes back in the report of a failure.
-        pub cookie: u64,
         /// The destination.
         pub address: Address,
         /// The MAD.
@@ -74,20 +70,14 @@ layouts! {
     /// It stays pending, and can be cancelled, while there is nothing.
     pub struct Receive {}
 
-    /// The reply to [`Receive`].
-    pub struct ReceiveReply {
-        /// MADs dropped because this handle's queue was full, since it was bound.
-        pub dropped: u64,
-    }
-
     /// A MAD, a failed send or a port event.
     pub struct Received {
         /// [`Self::MAD`], [`Self::SEND_FAILED`] or [`Self::PORT_EVENT`].
         pub kind: u32,
-        /// The syndrome of a failed send, or one of [`event`].
+        /// The syndrome of a failed send (0 if its queue was stopped), or [`event`] bits.
         pub detail: u32,
-        /// The cookie of a failed send.
-        pub cookie: u64,
+        /// The TID of a failed send.
+        pub tid: u64,
         /// Where the MAD came from.
         pub address: Address,
         /// The MAD.
@@ -137,17 +127,23 @@ impl Received {
 /// Port events, as bits: one report can hold several.
 pub mod event {
     /// The port's state changed.
-    pub const STATE: u32 = 1 << 0;
+    pub const STATE: u32 = 0x01;
     /// Its LID changed.
-    pub const LID: u32 = 1 << 1;
-    /// Its P_Key table changed.
-    pub const PKEYS: u32 = 1 << 2;
-    /// Its GIDs changed.
-    pub const GIDS: u32 = 1 << 3;
+    pub const LID: u32 = 0x02;
     /// Its subnet manager changed.
-    pub const MANAGER: u32 = 1 << 4;
+    pub const MANAGER: u32 = 0x04;
+    /// Its P_Key table changed.
+    pub const PKEY: u32 = 0x08;
+    /// Its GID changed.
+    pub const GID: u32 = 0x10;
     /// The subnet manager asks clients to register again.
-    pub const REREGISTER: u32 = 1 << 5;
+    pub const REREGISTER: u32 = 0x20;
+    /// The adapter powered down or failed.
+    pub const STOPPED: u32 = 0x40;
+    /// The adapter is running again.
+    pub const STARTED: u32 = 0x80;
+    /// MADs were dropped, because this handle did not take them in time.
+    pub const OVERRUN: u32 = 0x100;
 }
 
 impl Request for Bind {
@@ -156,7 +152,7 @@ impl Request for Bind {
     type Item = ();
 
     fn reserved_is_zero(&self) -> bool {
-        self.reserved == [0; 6]
+        self.reserved == [0; 6] && self.is_sm <= 1
     }
 }
 
@@ -164,11 +160,15 @@ impl Request for SendMad {
     const CODE: u32 = code(0x11);
     type Reply = ();
     type Item = ();
+
+    fn reserved_is_zero(&self) -> bool {
+        self.address.reserved == [0; 3] && self.address.has_grh <= 1
+    }
 }
 
 impl Request for Receive {
     const CODE: u32 = code(0x12);
-    type Reply = ReceiveReply;
+    type Reply = ();
     type Item = Received;
 }
 
@@ -178,6 +178,6 @@ impl Request for LocalMad {
     type Item = ();
 
     fn reserved_is_zero(&self) -> bool {
-        self.reserved == [0; 6]
+        self.reserved == [0; 6] && self.show_keys <= 1
     }
 }

@@ -91,16 +91,27 @@ pub struct Writer<'a, R> {
 }
 
 impl<'a, R: Request> Writer<'a, R> {
-    /// Starts a reply, if `output` can hold the body and at least `min_items` items.
-    pub fn new(output: &'a mut [u8], min_items: usize) -> Result<Self, Error> {
-        if output.len() < reply_size::<R>(min_items) {
-            return Err(Error::OUTPUT_TOO_SMALL);
-        }
-        Ok(Self {
+    /// Starts a reply, if `output` can hold its body. Nothing is written yet.
+    pub fn new(output: &'a mut [u8]) -> Result<Self, Error> {
+        let writer = Self {
             output,
             items: 0,
             request: PhantomData,
-        })
+        };
+        writer.require(0).map(|()| writer)
+    }
+
+    /// Fails unless `items` more items fit.
+    pub fn require(&self, items: usize) -> Result<(), Error> {
+        if self.output.len() < reply_size::<R>(self.items + items) {
+            return Err(Error::OUTPUT_TOO_SMALL);
+        }
+        Ok(())
+    }
+
+    /// How many items have been added.
+    pub fn len(&self) -> usize {
+        self.items
     }
 
     /// Whether no item has been added.
@@ -110,7 +121,7 @@ impl<'a, R: Request> Writer<'a, R> {
 
     /// Whether one more item fits.
     pub fn has_room(&self) -> bool {
-        self.output.len() >= reply_size::<R>(self.items + 1)
+        self.require(1).is_ok()
     }
 
     /// Adds an item.
@@ -118,6 +129,20 @@ impl<'a, R: Request> Writer<'a, R> {
         self.write_at(reply_size::<R>(self.items), item)?;
         self.items += 1;
         Ok(())
+    }
+
+    /// Lets `fill` write items in place. It gets all the room, and returns the bytes it filled.
+    pub fn extend_with<E>(
+        &mut self,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<&[u8], E> {
+        let room = self
+            .output
+            .get_mut(reply_size::<R>(self.items)..)
+            .unwrap_or_default();
+        let filled = fill(room)?.min(room.len());
+        self.items += filled.checked_div(size_of::<R::Item>()).unwrap_or(0);
+        Ok(room.get(..filled).unwrap_or_default())
     }
 
     /// Writes the header and the body, and returns the length of the reply.
