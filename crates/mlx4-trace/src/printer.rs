@@ -57,6 +57,7 @@ pub struct PrintQueue {
     /// Taken from the ring, and waiting behind news of what happened before it.
     record: Record,
     holds_record: bool,
+    lost: u64,
 }
 
 impl PrintQueue {
@@ -67,7 +68,23 @@ impl PrintQueue {
             pairing: Pairing::new(WAITING_REQUESTS)?,
             record: Record::default(),
             holds_record: false,
+            lost: 0,
         })
+    }
+
+    /// How many records the printer has reported as lost since the last call.
+    pub fn take_lost(&mut self) -> u64 {
+        core::mem::take(&mut self.lost)
+    }
+
+    /// Reports a loss. Replies may be among the lost, so pairing starts afresh.
+    fn write_lost(&mut self, tracer: &Tracer, lost: u64, out: &mut dyn Write) -> fmt::Result {
+        if lost == 0 {
+            return Ok(());
+        }
+        self.lost += lost;
+        self.pairing.forget();
+        text::write_lost(out, tracer.slot(), lost)
     }
 
     fn take_record(&mut self, tracer: &Tracer) -> bool {
@@ -92,10 +109,7 @@ impl PrintQueue {
         // together, or the news of losses would leave no time for records.
         let has_record = self.take_record(tracer);
         let lost = tracer.ring().take_unprinted();
-        if lost != 0 {
-            self.pairing.forget();
-            text::write_lost(out, tracer.slot(), lost)?;
-        }
+        self.write_lost(tracer, lost, out)?;
         let time_ns = if has_record {
             self.record.origin().uptime_ns
         } else {
@@ -222,12 +236,9 @@ impl Printer {
             lost += 1;
         }
         lost += tracer.ring().take_unprinted();
-        queue.pairing.forget();
-        if lost != 0 {
-            crate::calls::in_calls(&mut |call| debugger.print(call), |out| {
-                text::write_lost(out, tracer.slot(), lost)
-            });
-        }
+        crate::calls::in_calls(&mut |call| debugger.print(call), |out| {
+            queue.write_lost(tracer, lost, out)
+        });
     }
 
     fn has_calls(&self) -> bool {

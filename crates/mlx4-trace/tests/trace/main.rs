@@ -1,0 +1,9 @@
+//! Tests of the crate through its public interface.
+
+mod filter;
+mod fixtures;
+mod pairing;
+mod printer;
+mod ring;
+mod settings;
+mod text;
