@@ -62,7 +62,7 @@ fn racing_producers_never_tear_a_record_or_upset_the_count() {
     let (mut cursor, mut record, mut read) = (tracer.cursor_at_end(), Record::default(), 0);
     thread::scope(|scope| {
         for fill in 1..=3 {
-            scope.spawn(move || (0..5_000).for_each(|_| drop(push(tracer, fill))));
+            scope.spawn(move || (0..5_000).for_each(|_| _ = push(tracer, fill)));
         }
         while cursor.position() <= 15_000 {
             if tracer.read(&mut cursor, &mut record) {
