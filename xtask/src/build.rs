@@ -1,11 +1,14 @@
 //! `cargo xtask build`: the Windows package and the Linux tools.
 
+use std::path::Path;
+use std::process::Command;
+
 use anyhow::Result;
 
-use crate::cross::DriverBuild;
+use crate::cross::{self, DriverBuild};
 use crate::process::{self, Run, status};
 use crate::setup::{self, Toolset};
-use crate::{files, paths};
+use crate::{files, package, paths};
 
 /// How the tools are built. The driver is the same in both.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,11 +18,10 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    /// The name of cargo's profile.
-    pub fn profile(self) -> &'static str {
+    fn profile(self) -> &'static str {
         match self {
-            Self::Dev => "dev",
-            Self::Release => "release",
+            Self::Dev => "--profile=dev",
+            Self::Release => "--profile=release",
         }
     }
 
@@ -31,37 +33,37 @@ impl Flavor {
     }
 }
 
-/// Builds everything.
-pub fn all(flavor: Flavor) -> Result<()> {
-    setup::ensure(&[Toolset::Fabric, Toolset::Tshark])?;
-    driver()?;
-    linux_tools(flavor)
-}
-
-/// Builds the driver into the package's folder.
-pub fn driver() -> Result<()> {
-    let linked = DriverBuild::prepare()?.link()?;
-    let image = paths::package().join("mlx4_bus.sys");
-    files::copy(&linked.image, &image)?;
-    files::copy(&linked.symbols, &image.with_extension("pdb"))?;
-    status("Built", image.display());
+/// Builds everything. With `wdk`, the driver is compiled against that kit's headers.
+pub fn all(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
+    driver(wdk)?;
+    linux_tools(flavor)?;
+    if flavor == Flavor::Release {
+        files::copy(&cross::mlx4ctl()?, &paths::package().join("mlx4ctl.exe"))?;
+        status(
+            "Built",
+            format_args!("the Windows package in {}", paths::package().display()),
+        );
+    }
     Ok(())
 }
 
+/// Builds what a run of the simulator needs.
+pub fn linux_tools_and_driver() -> Result<()> {
+    driver(None)?;
+    linux_tools(Flavor::Release)
+}
+
+/// Builds the package, all but `mlx4ctl.exe`.
+pub fn driver(wdk: Option<&Path>) -> Result<()> {
+    let build = DriverBuild::prepare(wdk)?;
+    package::assemble(&build.link()?)
+}
+
 fn linux_tools(flavor: Flavor) -> Result<()> {
-    let mut cargo = process::cargo();
-    cargo.args([
-        "build",
-        "--package=mlx4sim",
-        "--package=mlx4ctl",
-        "--profile",
-        flavor.profile(),
-    ]);
-    if flavor == Flavor::Release {
-        // mlx4sim embeds this file. Without it, it reads the package's, which saves a rebuild.
-        cargo.env("MLX4SIM_DRIVER", paths::package().join("mlx4_bus.sys"));
-    }
-    cargo.run()?;
+    setup::ensure(&[Toolset::Fabric, Toolset::Tshark])?;
+    cargo("build", flavor)
+        .args(["--package=mlx4sim", "--package=mlx4ctl"])
+        .run()?;
     for tool in ["mlx4sim", "mlx4ctl"] {
         let built = paths::target().join(flavor.folder()).join(tool);
         files::update_program(&paths::bin().join(tool), files::read(&built)?)?;
@@ -71,4 +73,23 @@ fn linux_tools(flavor: Flavor) -> Result<()> {
         format_args!("mlx4sim and mlx4ctl in {}", paths::bin().display()),
     );
     Ok(())
+}
+
+/// The command that builds and runs the program in `folder`, ready for its arguments.
+pub fn run_program(folder: &str, flavor: Flavor) -> Command {
+    let mut cargo = cargo("run", flavor);
+    cargo
+        .arg(format!("--manifest-path={folder}/Cargo.toml"))
+        .arg("--");
+    cargo
+}
+
+fn cargo(subcommand: &str, flavor: Flavor) -> Command {
+    let mut cargo = process::cargo();
+    cargo.args([subcommand, flavor.profile()]);
+    if flavor == Flavor::Release {
+        // mlx4sim embeds this file. Without it, it reads the package's, which saves a rebuild.
+        cargo.env("MLX4SIM_DRIVER", paths::package().join("mlx4_bus.sys"));
+    }
+    cargo
 }

@@ -3,15 +3,18 @@
 mod build;
 mod cross;
 mod files;
+mod package;
 mod paths;
 mod process;
 mod setup;
+mod test;
 
 use std::ffi::OsString;
-use std::process::{Command, ExitCode};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Args, Parser};
 
 use crate::build::Flavor;
 use crate::cross::DriverBuild;
@@ -27,11 +30,24 @@ enum Task {
         /// The same driver, but unoptimized Linux tools and no mlx4ctl.exe
         #[arg(long)]
         dev: bool,
+        #[command(flatten)]
+        headers: Headers,
     },
     /// Build only the driver, into target/package
-    Driver,
+    Driver(Headers),
     /// Run clippy on the driver crate, with warnings denied
-    ClippyDriver,
+    ClippyDriver(Headers),
+    /// Check formatting and lints, and run every test
+    Test {
+        /// Default: all of them
+        stages: Vec<test::Stage>,
+    },
+    /// Print the benchmark table
+    Bench {
+        /// Passed on to the benchmark
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Fetch tools ahead of their first use
     Setup {
         /// Default: all of them
@@ -45,30 +61,35 @@ enum Task {
     },
 }
 
+#[derive(Args)]
+struct Headers {
+    /// Compile the driver against a real WDK's headers: the folder that holds Include
+    #[arg(long, value_name = "DIR")]
+    wdk: Option<PathBuf>,
+}
+
 impl Task {
     fn run(self) -> Result<()> {
         match self {
-            Self::Build { dev: true } => build::all(Flavor::Dev),
-            Self::Build { dev: false } => build::all(Flavor::Release),
-            Self::Driver => build::driver(),
-            Self::ClippyDriver => DriverBuild::prepare()?.clippy(),
+            Self::Build { dev, headers } => {
+                let flavor = if dev { Flavor::Dev } else { Flavor::Release };
+                build::all(flavor, headers.wdk.as_deref())
+            }
+            Self::Driver(headers) => build::driver(headers.wdk.as_deref()),
+            Self::ClippyDriver(headers) => DriverBuild::prepare(headers.wdk.as_deref())?.clippy(),
+            Self::Test { stages } => test::run(&stages),
+            Self::Bench { arguments } => {
+                setup::ensure(&[Toolset::Guest, Toolset::Valgrind])?;
+                build::linux_tools_and_driver()?;
+                build::run_program("tools/bench", Flavor::Release)
+                    .args(arguments)
+                    .run()
+            }
             Self::Setup { toolsets } if toolsets.is_empty() => setup::everything(),
             Self::Setup { toolsets } => setup::ensure(&toolsets),
-            Self::Judge { arguments } => {
-                setup::ensure(&[Toolset::Guest, Toolset::Fabric, Toolset::Tshark])?;
-                build::driver()?;
-                cargo_run("sim/judge", Flavor::Dev).args(arguments).run()
-            }
+            Self::Judge { arguments } => test::judge(&arguments),
         }
     }
-}
-
-/// The command that runs the program in `folder`, ready for its arguments.
-fn cargo_run(folder: &str, flavor: Flavor) -> Command {
-    let mut cargo = process::cargo();
-    cargo.args(["run", "--profile", flavor.profile(), "--manifest-path"]);
-    cargo.arg(format!("{folder}/Cargo.toml")).arg("--");
-    cargo
 }
 
 fn main() -> ExitCode {

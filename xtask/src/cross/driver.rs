@@ -1,13 +1,14 @@
 //! Runs cargo on the driver crate, in the environment that windows-drivers-rs expects.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::kit::Kit;
 use super::staging;
+use super::wdk_headers::WdkHeaders;
 use crate::process::Run;
 use crate::setup::rust::WINDOWS;
 use crate::setup::{self, Toolset};
@@ -28,12 +29,20 @@ pub struct Linked {
 
 impl DriverBuild {
     /// Fetches the compiler and brings the staging folder up to date.
-    pub fn prepare() -> Result<Self> {
+    pub fn prepare(wdk: Option<&Path>) -> Result<Self> {
+        let wdk = wdk.map(WdkHeaders::find).transpose()?;
         setup::ensure(&[Toolset::Compiler])?;
-        let folder = paths::target().join("staging");
+        let folder = paths::target().join(if wdk.is_some() {
+            "staging-wdk"
+        } else {
+            "staging"
+        });
         let lock = files::lock(&folder)?;
         staging::prepare(&folder)?;
-        let kit = Kit::stand_in(folder.join("kit"))?;
+        let kit = match wdk {
+            Some(headers) => Kit::with_headers(folder.join("kit"), &headers)?,
+            None => Kit::stand_in(folder.join("kit"))?,
+        };
         let build = Self {
             folder,
             kit,
@@ -62,14 +71,8 @@ impl DriverBuild {
     }
 
     fn cargo(&self, subcommand: &str) -> Result<Command> {
-        // The kernel's loader wants a checksum, which /RELEASE sets. /Brepro leaves out the time.
-        let flags = [
-            "/RELEASE",
-            "/Brepro",
-            "/OSVERSION:10.0",
-            "/SUBSYSTEM:NATIVE,10.0",
-        ]
-        .map(|flag| format!("-Clink-arg={flag}"));
+        // /Brepro leaves out the time, so that the same source gives the same image.
+        let flags = ["-Clink-arg=/Brepro".to_owned()];
         let mut cargo = super::cargo(subcommand, &flags)?;
         cargo
             .args(["--package", "mlx4_bus", "--profile", "driver"])

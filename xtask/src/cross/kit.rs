@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::KMDF_VERSION;
+use super::wdk_headers::WdkHeaders;
 use crate::process::{Run, command};
 use crate::setup::{self, quote};
 use crate::{files, paths};
@@ -20,7 +22,11 @@ pub struct Kit {
     pub libraries_changed: bool,
 }
 
-fn sources() -> PathBuf {
+/// An archive with no members.
+pub const EMPTY_LIBRARY: &str = "!<arch>\n";
+
+/// The committed part of the kit.
+pub fn sources() -> PathBuf {
     paths::root().join("xtask/kit")
 }
 
@@ -33,13 +39,33 @@ impl Kit {
         }
         let include = sources().join("include");
         let headers_changed = files::copy_tree(&include.join("km"), &nt.join("km"))?
-            | files::copy_tree(&include.join("wdf"), &root.join("Include/wdf/kmdf/1.31"))?;
+            | files::copy_tree(
+                &include.join("wdf"),
+                &root.join("Include/wdf/kmdf").join(KMDF_VERSION),
+            )?;
+        Self::finish(root, &mingw_flags()?, headers_changed)
+    }
+
+    /// Microsoft's headers, with our libraries.
+    pub fn with_headers(root: PathBuf, headers: &WdkHeaders) -> Result<Self> {
+        files::link(&headers.nt, &root.join("Include").join(VERSION))?;
+        files::link(
+            &headers.wdf,
+            &root.join("Include/wdf/kmdf").join(KMDF_VERSION),
+        )?;
+        let overlay = root.join("overlay.json");
+        let headers_changed = files::update(&overlay, headers.case_insensitive_overlay()?)?;
+        let flags = [
+            format!("-ivfsoverlay{}", overlay.display()),
+            // Cargo watches these flags, so naming the kit here makes it notice another one.
+            format!("-I{}", headers.nt.join("km/crt").display()),
+        ];
+        Self::finish(root, &flags, headers_changed)
+    }
+
+    fn finish(root: PathBuf, flags: &[String], headers_changed: bool) -> Result<Self> {
         Ok(Self {
-            clang_flags: mingw_flags()?
-                .iter()
-                .map(quote)
-                .collect::<Vec<_>>()
-                .join(" "),
+            clang_flags: flags.iter().map(quote).collect::<Vec<_>>().join(" "),
             headers_changed,
             libraries_changed: build_libraries(&root)?,
             root,
@@ -76,14 +102,14 @@ fn build_libraries(root: &Path) -> Result<bool> {
         .collect();
     files::fill_once(&root.join("Lib"), &recipe?, || {
         // The linker searches both folders, so one can hold everything.
-        files::create_folder(&root.join("Lib/wdf/kmdf/x64/1.31"))?;
+        files::create_folder(&root.join("Lib/wdf/kmdf/x64").join(KMDF_VERSION))?;
         let folder = root.join("Lib").join(VERSION).join("km/x64");
         let output = |source: &Path, extension| -> Result<PathBuf> {
             Ok(folder
                 .join(source.file_name().context("no file name")?)
                 .with_extension(extension))
         };
-        files::update(&folder.join("wmilib.lib"), "!<arch>\n")?;
+        files::update(&folder.join("wmilib.lib"), EMPTY_LIBRARY)?;
         for definition in &definitions {
             command("llvm-dlltool")
                 .args(["-m", "i386:x86-64", "-d"])
@@ -93,14 +119,14 @@ fn build_libraries(root: &Path) -> Result<bool> {
                 .run()?;
         }
         for source in &code {
-            static_library(source, &output(source, "lib")?, &["-Xclang", "-cfguard"])?;
+            compile(source, &output(source, "lib")?)?;
         }
         Ok(())
     })
 }
 
 /// Compiles one C file, which includes nothing, into a library for Windows.
-pub fn static_library(source: &Path, library: &Path, flags: &[&str]) -> Result<()> {
+pub fn compile(source: &Path, library: &Path) -> Result<()> {
     let object = library.with_extension("obj");
     command("clang")
         .args([
@@ -116,7 +142,7 @@ pub fn static_library(source: &Path, library: &Path, flags: &[&str]) -> Result<(
             "-Wextra",
             "-Werror",
         ])
-        .args(flags)
+        .args(["-Xclang", "-cfguard"])
         .arg(source)
         .arg("-o")
         .arg(&object)

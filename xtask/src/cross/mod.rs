@@ -2,19 +2,25 @@
 
 mod driver;
 mod kit;
+mod program;
 mod staging;
 mod wdk_build;
+mod wdk_headers;
 
 use std::process::Command;
 
 use anyhow::Result;
 
-pub use self::driver::DriverBuild;
+pub use self::driver::{DriverBuild, Linked};
+pub use self::program::mlx4ctl;
 use crate::process;
 use crate::setup::rust::{self, WINDOWS};
 
+/// As in the root manifest and the kit's entry stub.
+pub const KMDF_VERSION: &str = "1.31";
+
 /// `cargo SUBCOMMAND` for the Windows target. `rustflags` add to those in `.cargo/config.toml`.
-fn cargo(subcommand: &str, rustflags: &[String]) -> Result<Command> {
+pub fn cargo(subcommand: &str, rustflags: &[String]) -> Result<Command> {
     let mut flags = vec![format!("--sysroot={}", rust::windows_sysroot()?.display())];
     flags.extend_from_slice(rustflags);
     let mut cargo = process::cargo();

@@ -51,6 +51,17 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
             }
             Ok(())
         }
+        Toolset::Wine => {
+            let server = find("usr/lib/wine/wineserver64")?;
+            libraries.write_as("wineserver", &server)?;
+            let launcher = libraries.with("WINESERVER", server.display());
+            launcher.write_as("wine", &find("usr/lib/wine/wine64")?)
+        }
+        // Its launcher also names the packages that pip fetches, and is written with them.
+        Toolset::Python => Ok(()),
+        Toolset::Valgrind => libraries
+            .with("VALGRIND_LIB", find("usr/libexec/valgrind")?.display())
+            .write_as("valgrind", &find("usr/bin/valgrind.bin")?),
         Toolset::Guest => {
             let folder = root();
             let modules = folder.join("usr/lib/x86_64-linux-gnu/qemu");
@@ -87,6 +98,10 @@ impl Launcher {
     /// Writes the launcher for `program`, under the same name.
     pub fn write(&self, program: &Path) -> Result<()> {
         let name = program.file_name().context("a program has no name")?;
+        self.write_as(name, program)
+    }
+
+    pub fn write_as(&self, name: impl AsRef<Path>, program: &Path) -> Result<()> {
         let Self { exports, arguments } = self;
         let program = quote(program.display());
         let script = format!("#!/bin/sh\n{exports}exec {program}{arguments} \"$@\"\n");

@@ -1,6 +1,7 @@
 //! Fetches the programs that the build and the tests need. They are unpacked under
 //! `target/tools`, so set-up needs no root and starts no service.
 
+mod checkers;
 mod conda;
 mod debian;
 mod launcher;
@@ -26,6 +27,12 @@ pub enum Toolset {
     Tshark,
     /// QEMU 7.2, BusyBox and a Linux kernel, for the judge
     Guest,
+    /// Wine, for mlx4ctl.exe and the registry
+    Wine,
+    /// Python and pip, for the Speakeasy emulator
+    Python,
+    /// Callgrind, for the benchmark
+    Valgrind,
 }
 
 impl Toolset {
@@ -37,7 +44,6 @@ impl Toolset {
                     "libclang1-14",
                     "llvm-14",
                     "mingw-w64-x86-64-dev",
-                    "gcc-mingw-w64-x86-64-win32",
                 ],
                 false,
             ),
@@ -47,6 +53,9 @@ impl Toolset {
                 true,
             ),
             Self::Tshark => (&["tshark"], false),
+            Self::Wine => (&["wine64", "libwine"], true),
+            Self::Python => (&["python3", "python3-pip"], false),
+            Self::Valgrind => (&["valgrind"], false),
             // Later releases of QEMU crash when the proxy device runs without KVM.
             Self::Guest => (
                 &[
@@ -81,7 +90,7 @@ pub fn ensure(toolsets: &[Toolset]) -> Result<()> {
 pub fn everything() -> Result<()> {
     ensure(Toolset::value_variants())?;
     rust::windows_sysroot()?;
-    Ok(())
+    checkers::ensure()
 }
 
 /// Locks the tools' folder. Tests look for it at `target/tools`, so a shared one is linked there.

@@ -1,0 +1,38 @@
+//! Does the work of the WDK's stampinf.
+
+use anyhow::{Result, ensure};
+
+use super::Time;
+use crate::cross::KMDF_VERSION;
+
+/// Turns the `.inx` template into an INF.
+pub fn stamp(template: &str, time: &Time) -> Result<String> {
+    const PLACEHOLDER: &str = "DriverVer   =";
+    ensure!(
+        template.contains(PLACEHOLDER),
+        "the INF's source has no `{PLACEHOLDER}` line"
+    );
+    let Time {
+        year,
+        month,
+        day,
+        hour,
+        minute,
+    } = time;
+    // Of two packages with the same date, Windows prefers the higher version.
+    let version = format!("{}.{}", env!("CARGO_PKG_VERSION"), hour * 100 + minute);
+    Ok(template
+        .replace(
+            PLACEHOLDER,
+            &format!("{PLACEHOLDER} {month:02}/{day:02}/{year},{version}"),
+        )
+        .replace("$ARCH$", "amd64")
+        .replace("$KMDFVERSION$", KMDF_VERSION))
+}
+
+/// The devices that an INF installs on.
+pub fn hardware_ids(inf: &str) -> Vec<&str> {
+    inf.split_whitespace()
+        .filter(|word| word.starts_with(r"PCI\"))
+        .collect()
+}

@@ -1,0 +1,119 @@
+//! `cargo xtask test`: formatting, lints and every test.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::build::{self, Flavor};
+use crate::cross::{self, DriverBuild};
+use crate::paths;
+use crate::process::{Run, cargo, command, status};
+use crate::setup::{self, Toolset};
+
+/// The fuzz targets are a workspace of their own, as cargo-fuzz expects.
+const FUZZ: &str = "--manifest-path=fuzz/Cargo.toml";
+
+/// Our Python.
+const SCRIPTS: &str = "xtask/tests/speakeasy";
+
+/// A part of the suite.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Stage {
+    /// rustfmt and ruff's formatter
+    Format,
+    /// clippy on every crate and target, rustdoc, ruff, mypy and actionlint
+    Lint,
+    /// Unit, property, loom and end-to-end tests, on the built package
+    Tests,
+    /// Linux's driver against the card model
+    Judge,
+}
+
+/// Runs the stages, or all of them if none is given. A failed stage does not stop the others.
+pub fn run(stages: &[Stage]) -> Result<()> {
+    let stages = if stages.is_empty() {
+        Stage::value_variants()
+    } else {
+        stages
+    };
+    setup::everything()?;
+    let mut failed = Vec::new();
+    for &stage in stages {
+        let start = Instant::now();
+        match stage.run() {
+            Ok(()) => status(
+                "Passed",
+                format_args!("{stage:?} in {} s", start.elapsed().as_secs()),
+            ),
+            Err(error) => {
+                status("FAILED", format_args!("{stage:?}: {error:#}"));
+                failed.push(stage);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {failed:?}");
+    Ok(())
+}
+
+impl Stage {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Format => format(),
+            Self::Lint => lint(),
+            Self::Tests => {
+                build::all(Flavor::Release, None)?;
+                cargo().args(["test", "--no-fail-fast"]).run()
+            }
+            Self::Judge => judge(&[]),
+        }
+    }
+}
+
+fn format() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo().args(["fmt", FUZZ, "--check"]).run()?;
+    command("ruff")
+        .args(["format", "--no-cache", "--diff", SCRIPTS])
+        .run()
+}
+
+fn lint() -> Result<()> {
+    const DENY: [&str; 2] = ["--", "-Dwarnings"];
+    cargo().args(["clippy", "--all-targets"]).args(DENY).run()?;
+    cargo()
+        .args(["clippy", FUZZ, "--all-targets"])
+        .args(DENY)
+        .run()?;
+    cross::cargo("clippy", &[])?
+        .arg("--package=mlx4ctl")
+        .args(DENY)
+        .run()?;
+    DriverBuild::prepare(None)?.clippy()?;
+    command("ruff")
+        .args(["check", "--no-cache", "--extend-select=ANN,B,I,UP", SCRIPTS])
+        .run()?;
+    command("python3")
+        .args([
+            "-m",
+            "mypy",
+            "--strict",
+            "--ignore-missing-imports",
+            SCRIPTS,
+            "--cache-dir",
+        ])
+        .arg(paths::target().join("mypy"))
+        .run()?;
+    command("actionlint")
+        .arg(".github/workflows/windows.yml")
+        .run()
+}
+
+/// `cargo xtask judge`.
+pub fn judge(arguments: &[std::ffi::OsString]) -> Result<()> {
+    setup::ensure(&[Toolset::Guest, Toolset::Fabric, Toolset::Tshark])?;
+    build::driver(None)?;
+    build::run_program("sim/judge", Flavor::Dev)
+        .args(arguments)
+        .run()
+}
