@@ -1,9 +1,10 @@
 //! One program's connection to the relay.
 
 use std::{
-    io,
+    fs, io,
     net::Shutdown,
     os::unix::net::{SocketAddr, UnixDatagram},
+    path::PathBuf,
     sync::{Arc, Mutex},
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -56,12 +57,14 @@ pub struct Session {
     program: Arc<Program>,
     /// The program's control socket, which exists as long as the program does.
     lifeline: SocketAddr,
+    /// The sysfs that the library builds, and leaves behind if the program is killed.
+    sysfs: Option<PathBuf>,
     seat: Arc<dyn Seat>,
     sender: Option<JoinHandle<()>>,
 }
 
 impl Session {
-    /// Starts client `id` for the program whose socket names end in `number`.
+    /// Starts client `id` for the program whose socket names end in `number`, its process ID.
     pub fn start(
         base: &str,
         id: u32,
@@ -81,6 +84,10 @@ impl Session {
         let (from, to) = (program.clone(), seat.clone());
         Ok(Self {
             lifeline: address(base, format_args!("ctl{number}"))?,
+            sysfs: fs::read_link(format!("/proc/{number}/cwd"))
+                .ok()
+                .map(|directory| directory.join(format!("sys-{number}")))
+                .filter(|path| !path.exists()),
             sender: Some(spawn("relay-send", move || from.send_all(&*to))?),
             program,
             seat,
@@ -111,6 +118,9 @@ impl Drop for Session {
         }
         if lock(&self.program.pending).is_manager {
             let _ = self.seat.set_manager(false);
+        }
+        if let Some(sysfs) = self.sysfs.as_ref().filter(|_| !self.is_alive()) {
+            let _ = fs::remove_dir_all(sysfs);
         }
     }
 }

@@ -1,0 +1,36 @@
+//! Chooses the driver file.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use mlx4_kernel::Image;
+
+/// Both are empty in a development build, which reads the checkout's driver instead.
+const SYS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_bus.sys"));
+const PDB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_bus.pdb"));
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The .sys to load [default: the one built with this program]
+    #[arg(long, value_name = "FILE")]
+    driver: Option<PathBuf>,
+}
+
+impl Choice {
+    pub fn load(&self) -> Result<Image> {
+        if let Some(path) = &self.driver {
+            return Image::open(path).with_context(|| format!("--driver {}", path.display()));
+        }
+        if SYS.is_empty() {
+            return Ok(mlx4sim::built_driver()?);
+        }
+        let unpack = || -> Result<Image> {
+            let directory = tempfile::tempdir()?;
+            let path = directory.path().join("mlx4_bus.sys");
+            fs::write(&path, SYS)?;
+            fs::write(path.with_extension("pdb"), PDB)?;
+            Ok(Image::open(&path)?)
+        };
+        unpack().context("the built-in driver")
+    }
+}

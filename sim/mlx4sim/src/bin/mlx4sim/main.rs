@@ -1,0 +1,58 @@
+//! The `mlx4sim` program.
+
+mod control;
+mod driver;
+mod event;
+mod post;
+mod run;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+
+/// An event or a post that did not happen.
+const FAILED: u8 = 1;
+/// A bad option or input file.
+const BAD_INPUT: u8 = 2;
+/// A bug check, a broken rule or a leak: `EX_SOFTWARE`.
+const RULE_BROKEN: u8 = 70;
+
+const EXAMPLES: &str = "\
+Examples:
+  mlx4sim run --set StatFlags=0x7f -- opensm -o
+  mlx4sim run --set StatFlags=0x100 -- mlx4sim post sweep.pcap
+  mlx4sim run -- sh -c 'mlx4sim event link-down && mlx4ctl doctor'
+  mlx4sim devfund";
+
+/// Runs mlx4_bus.sys on Linux, against modelled ConnectX cards and a simulated fabric
+#[derive(Parser)]
+#[command(name = "mlx4sim", version, after_help = EXAMPLES)]
+enum Command {
+    /// Load the driver, start the adapters, run a command, drain the trace and unload
+    Run(Box<run::Options>),
+    /// Inside a run: send each MAD of a capture on adapter 0, port 1, as a child driver would
+    Post {
+        /// A pcap, pcapng or ERF capture; - is standard input
+        file: PathBuf,
+    },
+    /// Inside a run: make something happen to the machine or to an adapter
+    Event(event::Options),
+}
+
+fn main() -> ExitCode {
+    let (outcome, on_error) = match Command::parse() {
+        Command::Run(options) => (run::run(&options), BAD_INPUT),
+        Command::Post { file } => (post::ask(&file).map(|()| 0), FAILED),
+        Command::Event(options) => (event::ask(options).map(|()| 0), FAILED),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        note(format_args!("{error:#}"));
+        on_error
+    }))
+}
+
+/// Tells the user something, unless nobody reads standard error any more.
+fn note(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("mlx4sim: {message}\n").as_bytes());
+}

@@ -1,0 +1,123 @@
+//! `mlx4sim run`.
+
+mod environment;
+mod options;
+mod outputs;
+mod processes;
+
+use std::{io, sync::Arc};
+
+use anyhow::{Context, Result};
+use mlx4_fabric::DEFAULT_TOPOLOGY;
+use mlx4_kernel::{DeviceState, Error, PowerEvent};
+use mlx4sim::{Machine, Network, Server, text};
+
+pub use options::Options;
+
+use crate::{RULE_BROKEN, control, note};
+use environment::Environment;
+use outputs::Outputs;
+use processes::Supervisor;
+
+/// What a shell exits with.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Returns the exit status. An error is one of the options or of this computer, never of the driver.
+pub fn run(options: &Options) -> Result<u8> {
+    let supervisor = Supervisor::new()?;
+    let machine = options.boot()?;
+    let network = connect(options, &machine)?;
+    let outputs = Arc::new(Outputs::open(options, &machine)?);
+
+    let status = match start(&machine) {
+        Ok(()) => run_command(options, &machine, network.as_ref(), &outputs, &supervisor),
+        Err(_) => Ok(RULE_BROKEN),
+    };
+    drop(network);
+    let finished = drain(&machine).and_then(|()| machine.finish());
+    let flushed = outputs.flush();
+    if let Err(error) = finished {
+        note(error);
+        return Ok(RULE_BROKEN);
+    }
+    flushed.and(status)
+}
+
+fn connect(options: &Options, machine: &Machine) -> Result<Option<Network>> {
+    let Some(adapter) = machine.adapters().first() else {
+        return Ok(None);
+    };
+    let connect = |topology: &str| Network::connect(adapter, topology, options.patience());
+    if let Some(path) = &options.fabric {
+        return options::read_text_file(path)
+            .and_then(|bytes| Ok(Some(connect(&text::decode(&bytes))?)))
+            .with_context(|| format!("--fabric {}", path.display()));
+    }
+    if options.command.is_empty() {
+        return Ok(None);
+    }
+    match connect(DEFAULT_TOPOLOGY) {
+        Err(missing @ mlx4_fabric::Error::MissingTool(_)) => {
+            note(format_args!("running without a fabric: {missing}"));
+            Ok(None)
+        }
+        other => Ok(Some(other?)),
+    }
+}
+
+/// Fails only if the machine stops.
+fn start(machine: &Machine) -> Result<(), Error> {
+    for (number, adapter) in machine.adapters().iter().enumerate() {
+        match adapter.enable() {
+            Ok(()) => {}
+            Err(stopped @ Error::Stopped(_)) => return Err(stopped),
+            Err(error) => note(format_args!("adapter {number} did not start: {error}")),
+        }
+    }
+    machine
+        .adapters()
+        .first()
+        .map_or(Ok(()), |first| first.settle())
+}
+
+fn run_command(
+    options: &Options,
+    machine: &Machine,
+    network: Option<&Network>,
+    outputs: &Arc<Outputs>,
+    supervisor: &Supervisor,
+) -> Result<u8> {
+    let Some((program, arguments)) = options.command.split_first() else {
+        return Ok(0);
+    };
+    let environment = Environment::prepare(network).context("preparing for the command")?;
+    let _ioctls = Server::for_ioctls(&environment.ioctl_socket(), machine)?;
+    let (for_control, to_flush) = (machine.clone(), outputs.clone());
+    let _control = Server::start(&environment.control_socket(), move |stream| {
+        control::serve(&for_control, stream, || drop(to_flush.flush()));
+    })?;
+
+    let mut command = environment.command(program);
+    let keep_going = || {
+        let _ = outputs.flush();
+        machine.kernel().violation().is_none()
+    };
+    supervisor
+        .run(command.args(arguments), keep_going)
+        .or_else(|error| {
+            note(format_args!("cannot run {}: {error}", program.display()));
+            Ok(match error.kind() {
+                io::ErrorKind::NotFound => NOT_FOUND,
+                _ => NOT_EXECUTABLE,
+            })
+        })
+}
+
+fn drain(machine: &Machine) -> Result<(), Error> {
+    let mut states = machine.adapters().iter().map(|adapter| adapter.state());
+    if states.any(|state| state == DeviceState::Asleep) {
+        machine.kernel().power(PowerEvent::Wake)?;
+    }
+    machine.drain()
+}

@@ -1,0 +1,198 @@
+//! The options of `mlx4sim run`, and the machine that they describe.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use mlx4_card::{CommandFault, Profile};
+use mlx4_fabric::Patience;
+use mlx4_kernel::RegistryValue;
+use mlx4sim::{
+    Machine,
+    registry::{Edit, RegFile, Setting},
+};
+
+use crate::{driver, note};
+
+/// Far more than any topology that ibsim can hold, or any export of one service's key.
+const LARGEST_TEXT_FILE: u64 = 16 << 20;
+
+const AFTER_HELP: &str = "\
+COMMAND's libibumad traffic passes through adapter 0, unless SIM_HOST names another node. The
+built-in fabric has the hosts sm, dut and peer on one switch. mlx4ctl, mlx4sim and the InfiniBand
+tools are on COMMAND's PATH. What it leaves running is stopped when it ends.
+
+Exit status: COMMAND's; 70 after a bug check, a broken rule or a leak; 2 for a bad option or file.
+
+Examples:
+  mlx4sim run --set StatFlags=0x7f --wire sweep.pcap -- opensm -o
+  mlx4sim run -- sh -c 'SIM_HOST=sm opensm -o; mlx4ctl status'
+  mlx4sim run --card cx1 --intx --fault cmd=INIT_HCA:status=3";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Options {
+    #[command(flatten)]
+    driver: driver::Choice,
+    /// A DWORD under Parameters; also NAME:sz=TEXT, NAME:qword=N, NAME:binary=HEX. Overrides --reg
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<Setting>,
+    /// A .reg file to import
+    #[arg(long, value_name = "FILE")]
+    reg: Vec<PathBuf>,
+    /// How many adapters, up to 16
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=16))]
+    adapters: u8,
+    /// The generation of the cards
+    #[arg(long, value_name = "cx1|cx2|cx3", default_value_t)]
+    card: Profile,
+    /// Ports on each card; only the first has a cable
+    #[arg(long, value_name = "1|2", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=2))]
+    ports: u8,
+    /// A port that speaks only Ethernet
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u8).range(1..=2))]
+    ethernet: Vec<u8>,
+    /// A line interrupt instead of MSI-X
+    #[arg(long)]
+    intx: bool,
+    /// An ibsim topology, in which adapter 0 is the node "dut"
+    #[arg(long, value_name = "FILE")]
+    pub fabric: Option<PathBuf>,
+    /// How long a libibumad request waits [default: 200 for each of OpenSM's 4 tries, else 1000]
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    mad_timeout: Option<u32>,
+    /// Where to write what DbgView would show [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub debug_log: Option<PathBuf>,
+    /// Each print stops every processor for as long as it would on this serial line
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(300..))]
+    debugger_baud: Option<u32>,
+    /// Write a pcap of every packet that the cards take from their send queues
+    #[arg(long, value_name = "FILE")]
+    pub wire: Option<PathBuf>,
+    /// cmd=NAME:status=N, cmd=NAME:hang, cmd=NAME:vanish, or alloc=N for the Nth allocation
+    #[arg(long, value_name = "SPEC", value_parser = Fault::parse)]
+    fault: Vec<Fault>,
+    /// Seeds the order in which simulated processors run
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// The program to run while the driver is loaded
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Command(CommandFault),
+    Allocation(u64),
+}
+
+impl Fault {
+    fn parse(spec: &str) -> Result<Self, String> {
+        match spec.split_once('=') {
+            Some(("cmd", _)) => spec.parse().map(Self::Command),
+            Some(("alloc", position)) => match position.parse() {
+                Ok(position @ 1..) => Ok(Self::Allocation(position)),
+                _ => Err("allocations are counted from 1".into()),
+            },
+            _ => {
+                Err("expected cmd=NAME:status=N, cmd=NAME:hang, cmd=NAME:vanish or alloc=N".into())
+            }
+        }
+    }
+}
+
+impl Options {
+    /// Boots the machine, with its faults armed and its adapters not yet started.
+    pub fn boot(&self) -> Result<Machine> {
+        ensure!(
+            self.ethernet.iter().all(|&port| port <= self.ports),
+            "--ethernet names a port that the cards do not have"
+        );
+        let mut builder = Machine::builder()
+            .adapters(self.adapters.into())
+            .profile(self.card)
+            .card(|card| {
+                card.ports.truncate(self.ports.into());
+                for (number, port) in (1..).zip(&mut card.ports) {
+                    port.ethernet = self.ethernet.contains(&number);
+                }
+            })
+            .intx(self.intx)
+            .seed(self.seed)
+            .real_time()
+            .kernel(|kernel| kernel.debugger_baud = self.debugger_baud);
+        for (name, value) in self.parameters()? {
+            builder = builder.parameter(&name, value);
+        }
+        let machine = builder.image(&self.driver.load()?).build()?;
+        for &fault in &self.fault {
+            match fault {
+                Fault::Allocation(position) => machine
+                    .kernel()
+                    .inject(mlx4_kernel::Fault::Allocation(position)),
+                Fault::Command(fault) => {
+                    for adapter in machine.adapters() {
+                        adapter.add_fault(fault);
+                    }
+                }
+            }
+        }
+        Ok(machine)
+    }
+
+    pub fn patience(&self) -> Patience {
+        self.mad_timeout.map_or_else(Patience::default, |timeout| {
+            Patience::of(Duration::from_millis(timeout.into()))
+        })
+    }
+
+    /// The values that `--reg` and then `--set` leave. Of two with one name, the later counts.
+    fn parameters(&self) -> Result<Vec<(String, RegistryValue)>> {
+        let mut values: Vec<(String, RegistryValue)> = Vec::new();
+        for path in &self.reg {
+            for edit in read_reg_file(path).with_context(|| format!("--reg {}", path.display()))? {
+                match edit {
+                    Edit::Set(name, value) => values.push((name, value)),
+                    Edit::Delete(gone) => {
+                        values.retain(|(name, _)| !name.eq_ignore_ascii_case(&gone))
+                    }
+                    Edit::Clear => values.clear(),
+                }
+            }
+        }
+        let settings = self.set.iter().cloned();
+        values.extend(settings.map(|setting| (setting.name, setting.value)));
+        Ok(values)
+    }
+}
+
+fn read_reg_file(path: &Path) -> Result<Vec<Edit>> {
+    let file = RegFile::parse(&read_text_file(path)?)?;
+    if file.edits.is_empty() && !file.other_keys.is_empty() {
+        note(format_args!(
+            r"{} sets nothing under HKLM\SYSTEM\CurrentControlSet\Services\mlx4_bus\Parameters; its first key is {:?}",
+            path.display(),
+            file.other_keys[0]
+        ));
+    }
+    Ok(file.edits)
+}
+
+pub fn read_text_file(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(LARGEST_TEXT_FILE + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_TEXT_FILE,
+        "the file is over the limit of {} MiB",
+        LARGEST_TEXT_FILE >> 20
+    );
+    Ok(bytes)
+}

@@ -1,0 +1,133 @@
+//! Chooses what a [`Machine`] is made of.
+
+use mlx4_card::Profile;
+use mlx4_kernel::{Clock, Image, Kernel, RegistryValue, Result, SlotConfig};
+
+use super::{Adapter, Machine, slot::Slot};
+use crate::built_driver;
+
+/// The distance between the node GUIDs of neighbouring adapters.
+const GUID_STEP: u64 = 0x10;
+
+/// A machine that has not been put together yet.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    image: Option<Image>,
+    kernel: mlx4_kernel::Config,
+    card: mlx4_card::Config,
+    slot: SlotConfig,
+    adapters: usize,
+    parameters: Vec<(String, RegistryValue)>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            image: None,
+            kernel: mlx4_kernel::Config::default(),
+            card: mlx4_card::Config::default(),
+            slot: SlotConfig::default(),
+            adapters: 1,
+            parameters: Vec::new(),
+        }
+    }
+}
+
+impl Builder {
+    /// Loads this driver instead of the built one.
+    pub fn image(mut self, image: &Image) -> Self {
+        self.image = Some(image.clone());
+        self
+    }
+
+    /// How many cards there are. They are alike but for their GUIDs.
+    pub fn adapters(mut self, count: usize) -> Self {
+        self.adapters = count;
+        self
+    }
+
+    /// The generation of the cards.
+    pub fn profile(self, profile: Profile) -> Self {
+        self.card(|card| card.profile = profile)
+    }
+
+    /// Gives the cards one port, not two.
+    pub fn single_port(self) -> Self {
+        self.card(|card| card.ports.truncate(1))
+    }
+
+    /// With `true`, grants a line interrupt instead of MSI-X.
+    pub fn intx(self, intx: bool) -> Self {
+        self.slot(|slot| slot.msix = !intx)
+    }
+
+    /// Seeds the scheduler.
+    pub fn seed(self, seed: u64) -> Self {
+        self.kernel(|kernel| kernel.seed = seed)
+    }
+
+    /// Lets the clock follow the wall clock, as real programs need.
+    pub fn real_time(self) -> Self {
+        self.kernel(|kernel| kernel.clock = Clock::RealTime)
+    }
+
+    /// Changes anything else about the cards.
+    pub fn card(mut self, change: impl FnOnce(&mut mlx4_card::Config)) -> Self {
+        change(&mut self.card);
+        self
+    }
+
+    /// Changes anything else about their slots.
+    pub fn slot(mut self, change: impl FnOnce(&mut SlotConfig)) -> Self {
+        change(&mut self.slot);
+        self
+    }
+
+    /// Changes anything else about the kernel.
+    pub fn kernel(mut self, change: impl FnOnce(&mut mlx4_kernel::Config)) -> Self {
+        change(&mut self.kernel);
+        self
+    }
+
+    /// Stores a DWORD under `Parameters`.
+    pub fn set(self, name: &str, value: u32) -> Self {
+        self.parameter(name, RegistryValue::dword(value))
+    }
+
+    /// Stores a value of any type under `Parameters`.
+    pub fn parameter(mut self, name: &str, value: RegistryValue) -> Self {
+        self.parameters.push((name.into(), value));
+        self
+    }
+
+    /// Boots the machine with every adapter disabled, so that faults can be armed first.
+    pub fn build(self) -> Result<Machine> {
+        let image = self.image.map_or_else(built_driver, Ok)?;
+        let kernel = Kernel::new(&image, self.kernel)?;
+        let plug_in = |number| {
+            let guid = self.card.node_guid + GUID_STEP * number as u64;
+            let slot = Slot::new(self.card.clone().with_guid(guid));
+            let id = kernel.add_device(Box::new(slot), self.slot.clone());
+            Adapter::new(kernel.clone(), id)
+        };
+        let adapters = (0..self.adapters).map(plug_in).collect();
+        let machine = Machine { kernel, adapters };
+        for (name, value) in self.parameters {
+            machine.set_parameter(&name, value);
+        }
+        Ok(machine)
+    }
+
+    /// Boots the machine and starts every adapter. It is an error if one fails to start.
+    pub fn start(self) -> Result<Machine> {
+        let machine = self.build()?;
+        for adapter in machine.adapters() {
+            adapter.enable().inspect_err(|_| {
+                // The driver's own account says far more than the status does.
+                eprint!("{}", machine.take_debug_text());
+            })?;
+        }
+        Ok(machine)
+    }
+}
