@@ -47,6 +47,13 @@ codes! {
     }
 }
 
+impl Opcode {
+    /// Whether the command gives an immediate result.
+    pub fn has_result(self) -> bool {
+        matches!(self, Self::SET_ICM_SIZE | Self::SENSE_PORT)
+    }
+}
+
 impl fmt::Display for Opcode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())

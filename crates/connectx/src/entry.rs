@@ -18,6 +18,7 @@ layout! {
     /// An event queue entry. Which fields apply depends on the type.
     eqe {
         TYPE = byte(0x01, 7, 0),
+        SUBTYPE = byte(0x03, 7, 0),
         OBJECT = word(0x04, 23, 0),
         TOKEN = word(0x04, 15, 0),
         MANAGED_PORT = byte(0x07, 7, 0),
@@ -44,6 +45,9 @@ codes! {
         PORT_MANAGEMENT = 0x1d "port management change",
     }
 }
+
+/// The subtype of a port management change that concerns PortInfo and no table.
+pub const PORT_INFO_CHANGED: u8 = 0x15;
 
 impl EventType {
     /// Its bit in the mask of MAP_EQ; 0 for a type that has none.

@@ -259,6 +259,9 @@ pub fn blocks(
     })
 }
 
+/// Bytes in a translation entry. Contexts name one by its byte offset in the table.
+pub const MTT_BYTES: u64 = 8;
+
 /// The translation entry for the page at `bus_address`.
 pub fn mtt_entry(bus_address: u64) -> [u8; 8] {
     const PRESENT: u64 = 1;

@@ -1,4 +1,15 @@
 //! One ConnectX adapter, from reset to management datagrams.
+//!
+//! [`Adapter`] is the whole interface, and [`Platform`] is all that it asks of its host. Inside,
+//! the code is divided by the lock that it runs under:
+//!
+//! | Module | Lock | Work |
+//! |---|---|---|
+//! | `card` | The wait lock | Whatever needs a firmware command: start, stop, agent, watchdog, dumps |
+//! | `port` | A spin lock for each port | Queues, clients, posting and completions |
+//! | `events` | A spin lock; none in the ISR | The event queue |
+//!
+//! The wait lock is taken first, and no two spin locks are held at once.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -13,3 +24,24 @@
         clippy::unwrap_used
     )
 )]
+
+extern crate alloc;
+
+mod adapter;
+mod card;
+mod client;
+mod client_calls;
+mod error;
+mod events;
+mod hardware;
+mod heap;
+mod platform;
+mod port;
+mod route;
+mod status;
+
+pub use adapter::{Adapter, InterruptKind, MAX_PORTS, Options, SERVICE_PERIOD};
+pub use client::*;
+pub use error::{Error, Fault, PostError};
+pub use platform::{Bar, DmaBuffer, Lock, MAX_DMA_BYTES, Platform, Severity, Signal};
+pub use status::{FirmwareVersion, Identity, LinkLayer, PortStatus, State};

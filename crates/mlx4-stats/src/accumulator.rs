@@ -64,11 +64,6 @@ impl Accumulator {
         }
     }
 
-    /// Notes that the counter has been set to zero.
-    pub fn restart(&mut self) {
-        self.last = 0;
-    }
-
     /// Whether the last reading was in the upper half of the counter's range.
     pub fn is_half_full(&self) -> bool {
         self.last > self.source.limit() / 2

@@ -88,6 +88,8 @@ pub struct LinkReader {
     counts_waits: bool,
     /// Whether the basic and the extended attribute have had their first reading.
     has_baseline: [bool; 2],
+    /// By [`LinkCounter`]: those whose next decrease is a clear that we know of.
+    being_cleared: u32,
     accumulators: [Accumulator; LinkCounter::COUNT],
 }
 
@@ -105,6 +107,7 @@ impl LinkReader {
             extended,
             counts_waits: capability_mask & XMIT_WAIT != 0,
             has_baseline: [false; 2],
+            being_cleared: 0,
             accumulators,
         }
     }
@@ -157,7 +160,10 @@ impl LinkReader {
                 continue;
             };
             let step = accumulator.advance(place.read(data));
-            if step.cleared {
+            let bit = 1 << place.counter as u32;
+            let foreseen = self.being_cleared & bit != 0;
+            self.being_cleared &= !bit;
+            if step.cleared && !foreseen {
                 // The same clear may have hit counters that have since passed their old value.
                 totals.mark_all();
             } else if step.saturated {
@@ -190,7 +196,8 @@ impl LinkReader {
     }
 
     /// Notes a Set that cleared the selected counters just after a reading. What the card counted
-    /// between the two is lost, so their totals become lower bounds.
+    /// between the two is lost, so their totals become lower bounds. Read again at once: only a
+    /// decrease proves that the firmware did clear them.
     pub fn note_clear(&mut self, attribute: Attribute, select: u32, totals: &PortTotals) {
         for place in self
             .places(attribute)
@@ -198,9 +205,7 @@ impl LinkReader {
             .filter(|place| select >> place.select & 1 != 0)
         {
             totals.mark(place.counter);
-            if let Some(accumulator) = self.accumulators.get_mut(place.counter as usize) {
-                accumulator.restart();
-            }
+            self.being_cleared |= 1 << place.counter as u32;
         }
     }
 }
@@ -277,13 +282,14 @@ mod tests {
     }
 
     #[test]
-    fn after_our_own_clear_the_next_reading_counts_in_full() {
+    fn a_known_clear_marks_only_the_selected_counters() {
         let (mut reader, totals) = started(0);
         reader
             .absorb(Attribute::Basic, &with(6, &[200]), &totals)
             .unwrap();
         assert_eq!(reader.filling(), 1 << 1);
         reader.note_clear(Attribute::Basic, 1 << 1, &totals);
+        reader.absorb(Attribute::Basic, &[0; 192], &totals).unwrap();
         reader
             .absorb(Attribute::Basic, &with(6, &[201]), &totals)
             .unwrap();

@@ -1,0 +1,83 @@
+//! One turn of the service thread: what events, completions and clients have left to do.
+
+use connectx::entry::EventType;
+use mlx4_stats::AdapterCounter;
+
+use super::{Card, Complaint, of_port};
+use crate::events::PortNews;
+use crate::{Fault, Platform, Qp, State};
+
+/// MADs of one port in one turn, so that neither the other port nor a power-down waits long.
+const AGENT_BUDGET: usize = 16;
+
+impl<P: Platform> Card<'_, P> {
+    /// Returns whether work is left.
+    pub fn serve(&mut self) -> bool {
+        if !self.is_running() {
+            return false;
+        }
+        self.take_turn().unwrap_or_else(|fault| {
+            self.fail(fault);
+            false
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.adapter.state() == State::Running
+    }
+
+    /// Fails only if the card must be restarted.
+    fn take_turn(&mut self) -> Result<bool, Fault> {
+        self.control.fault.map_or(Ok(()), Err)?;
+        let mut news = self.adapter.events.take_news();
+        if news.overflowed || news.failed_cq.is_some() {
+            self.adapter
+                .statistics
+                .add(AdapterCounter::EventOverflows, 1);
+        }
+        if let Some(cqn) = news.failed_cq {
+            return Err(Fault::CompletionQueue(cqn));
+        }
+        if let Some((kind, count)) = news.remark {
+            (0..count).for_each(|_| self.complain(Complaint::Event(kind)));
+            if kind == EventType::DEVICE_FATAL {
+                self.check_alive("the health check")?;
+            }
+        }
+        self.mask_storms(news.storms)?;
+
+        let mut has_more = false;
+        for port in self.served_ports() {
+            let news_of_port = of_port(&mut news.ports, port);
+            if news.overflowed {
+                // Any event may be among the lost ones.
+                (news_of_port.info_changed, news_of_port.tables_changed) = (true, true);
+                self.drain_completions(port);
+            }
+            has_more |= self.serve_port(port, *news_of_port)?;
+        }
+        self.watch()?;
+        Ok(has_more)
+    }
+
+    fn serve_port(&mut self, port: u8, news: PortNews) -> Result<bool, Fault> {
+        let adapter = self.adapter;
+        adapter.on_port(port, |port| port.has_backlog() && port.poll(adapter));
+        for (qp, has_failed) in Qp::ALL.into_iter().zip(news.failed_qps) {
+            self.recover_from_errors(port, qp, has_failed)?;
+        }
+        if news.tables_changed {
+            self.attempt(|card| card.read_tables(port))?;
+        }
+        if news.info_changed {
+            self.attempt(|card| card.read_port_info(port))?;
+        }
+        self.attempt(|card| card.announce_manager(port))?;
+        for _ in 0..AGENT_BUDGET {
+            if !self.is_running() || self.attempt(|card| card.do_agent_job(port))? == Some(false) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
