@@ -2,6 +2,7 @@
 
 mod build;
 mod cross;
+mod demo;
 mod files;
 mod package;
 mod paths;
@@ -25,6 +26,8 @@ use crate::setup::Toolset;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build, then show the driver tracing an OpenSM sweep
+    Demo,
     /// Leave the Windows package in target/package and the Linux tools in target/bin
     Build {
         /// The same driver, but unoptimized Linux tools and no mlx4ctl.exe
@@ -71,6 +74,7 @@ struct Headers {
 impl Task {
     fn run(self) -> Result<()> {
         match self {
+            Self::Demo => demo::run(),
             Self::Build { dev, headers } => {
                 let flavor = if dev { Flavor::Dev } else { Flavor::Release };
                 build::all(flavor, headers.wdk.as_deref())

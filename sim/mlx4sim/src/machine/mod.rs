@@ -18,8 +18,8 @@ pub use program::{CallError, Program};
 pub(crate) use slot::Cable;
 pub use slot::Sent;
 
-/// The driver's printer paces itself, but it is never silent this long with records waiting.
-const PRINTER_SILENCE: Duration = Duration::from_secs(2);
+/// Longer than the pauses of the driver's printer, and than its wait for a reply.
+const PRINTER_SILENCE: Duration = Duration::from_secs(3);
 /// A full ring of the default size takes three hours on a serial line. Some drivers never stop.
 const LONGEST_DRAIN: Duration = Duration::from_secs(8 * 3600);
 
