@@ -33,6 +33,8 @@ pub struct Field<'a> {
     pub value: Value<'a>,
     /// The rest of the field is in another segment of an SA table.
     pub is_partial: bool,
+    /// The offset in the MAD of the byte after the field.
+    pub end: usize,
     /// The index of the first entry or byte, if this is one row of a longer value.
     row_start: Option<usize>,
 }
@@ -62,6 +64,7 @@ impl Mad {
             name: placed.spec.name,
             value: self.value_of(&placed, keys),
             is_partial: placed.is_partial,
+            end: placed.bytes.end,
             row_start: None,
         })
     }

@@ -54,8 +54,8 @@ pub struct Packet<'a> {
     pub origin: Option<Origin>,
     /// The bytes from the local route header on, without a record's padding.
     pub data: &'a [u8],
-    /// The length on the wire. It exceeds that of `data` if the capture had a snapshot length.
-    pub wire_length: usize,
+    /// How many packets the capturing program missed just before this one.
+    pub lost: u64,
 }
 
 impl<'a> Packet<'a> {

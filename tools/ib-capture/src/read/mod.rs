@@ -26,7 +26,6 @@ struct Frame {
     lost: Option<u64>,
     record_length: usize,
     data: Range<usize>,
-    wire_length: usize,
 }
 
 enum Container {
@@ -94,7 +93,7 @@ impl<'a> Reader<'a> {
                     direction: frame.direction,
                     origin: frame.origin,
                     data: &self.input.last(frame.record_length)[frame.data],
-                    wire_length: frame.wire_length,
+                    lost: frame.lost.unwrap_or(0),
                 }));
             }
         }
@@ -154,9 +153,8 @@ impl<'a> Reader<'a> {
                 return false;
             }
         }
-        frame.wire_length = header.wire_length();
         frame.data.start += header.data_offset(record);
-        frame.data.end = frame.data.end.min(frame.data.start + frame.wire_length);
+        frame.data.end = frame.data.end.min(frame.data.start + header.wire_length());
         frame.lost.get_or_insert(header.lost());
         frame.time_ns.get_or_insert_with(|| header.time_ns());
         true
@@ -179,7 +177,6 @@ fn next_erf_frame(input: &mut Input<'_>) -> Result<Option<Frame>, Error> {
                 lost: None,
                 record_length: length,
                 data: 0..length,
-                wire_length: length,
             }));
         }
     }

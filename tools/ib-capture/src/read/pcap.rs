@@ -69,7 +69,6 @@ impl Pcap {
             lost: None,
             record_length,
             data: self.header_size..record_length,
-            wire_length: self.word(&header, 12) as usize,
         }))
     }
 

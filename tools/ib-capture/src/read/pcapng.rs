@@ -148,20 +148,19 @@ impl Pcapng {
     #[inline]
     fn frame(&self, kind: u32, body: &[u8]) -> Result<Frame, &'static str> {
         let word = |offset| self.order.u32(body, offset).ok_or(TOO_SHORT);
-        let (index, ticks, start, captured, wire_length);
+        let (index, ticks, start, captured);
         if kind == block::SIMPLE_PACKET {
-            wire_length = word(0)? as usize;
             (index, ticks, start) = (0, None, 4);
-            captured = wire_length.min(body.len() - start);
+            captured = (word(0)? as usize).min(body.len() - start);
         } else {
             index = match kind {
                 block::OBSOLETE_PACKET => self.order.u16(body, 0).ok_or(TOO_SHORT)?.into(),
                 _ => word(0)?,
             };
             ticks = Some(u64::from(word(4)?) << 32 | u64::from(word(8)?));
-            (start, captured, wire_length) = (20, word(12)? as usize, word(16)? as usize);
+            (start, captured) = (20, word(12)? as usize);
         }
-        if captured > body.len() - start {
+        if start + captured > body.len() {
             return Err(TOO_SHORT);
         }
         let interface = self
@@ -176,7 +175,6 @@ impl Pcapng {
             lost: None,
             record_length: body.len() + FRAMING_SIZE,
             data: BODY + start..BODY + start + captured,
-            wire_length,
         };
         for (code, value) in options(self.order, body, start + captured.next_multiple_of(4)) {
             match code {
