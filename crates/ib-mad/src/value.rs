@@ -34,6 +34,14 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
+    /// The value, if it is a single number.
+    pub fn number(self) -> Option<u64> {
+        match self {
+            Self::Decimal(value, _) | Self::Hex(value, _) | Self::Named(value, _) | Self::Flags(value, _) => Some(value),
+            _ => None,
+        }
+    }
+
     /// The first row, its number of entries, and the rest, if the value needs several lines.
     pub(crate) fn split_row(self) -> Option<(Self, usize, Self)> {
         match self {
