@@ -12,15 +12,18 @@ const EXTRAS_END: usize = 70;
 /// One line for a MAD, without a line end. It never holds a key or text from the wire.
 #[derive(Clone, Copy)]
 pub struct Summary<'a> {
- mad: &'a Mad,
- length: usize,
+    mad: &'a Mad,
+    length: usize,
 }
 
 impl Mad {
     /// Class, method, attribute and status by name, modifier, TID and directed route.
     #[inline]
     pub fn summary(&self) -> Summary<'_> {
-        Summary { mad: self, length: MAD_SIZE }
+        Summary {
+            mad: self,
+            length: MAD_SIZE,
+        }
     }
 }
 
@@ -59,8 +62,8 @@ impl<'a> Summary<'a> {
             names::write_status(class, mad.status(), out.text(" status "));
         }
         if self.length < EXTRAS_END {
- return;
- }
+            return;
+        }
         if let Some((number, name)) = notice::subnet_trap(mad) {
             out.text(" trap ").decimal(number.into());
             if let Some(name) = name {

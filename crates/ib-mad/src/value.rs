@@ -37,7 +37,10 @@ impl Value<'_> {
     /// The value, if it is a single number.
     pub fn number(self) -> Option<u64> {
         match self {
-            Self::Decimal(value, _) | Self::Hex(value, _) | Self::Named(value, _) | Self::Flags(value, _) => Some(value),
+            Self::Decimal(value, _)
+            | Self::Hex(value, _)
+            | Self::Named(value, _)
+            | Self::Flags(value, _) => Some(value),
             _ => None,
         }
     }

@@ -37,7 +37,10 @@ const PLACES: [(&str, u8, u16, Option<u16>, usize); 24] = [
 
 /// All the text, without the spaces that part words of hex.
 fn text(mad: &Mad, keys: Keys) -> String {
-    let fields: String = mad.fields(keys).map(|field| field.value.to_string()).collect();
+    let fields: String = mad
+        .fields(keys)
+        .map(|field| field.value.to_string())
+        .collect();
     format!("{mad:?}{fields}").replace(' ', "")
 }
 
@@ -46,13 +49,20 @@ fn each_key_is_masked_unless_asked_for() {
     for (place, class, attribute, trap, offset) in PLACES {
         let mut mad = Mad::request(class, method::GET_RESP, attribute, 0, 1);
         if let Some(number) = trap {
-            let data = if class == class::SUBN_ADM { SA_DATA } else { 64 };
+            let data = if class == class::SUBN_ADM {
+                SA_DATA
+            } else {
+                64
+            };
             mad.0[data] = 0x82;
             mad.0[data + 4..][..2].copy_from_slice(&number.to_be_bytes());
         }
         mad.0[offset..][..8].copy_from_slice(&KEY);
         assert!(text(&mad, Keys::Shown).contains(KEY_TEXT), "{place}");
-        assert!(!text(&mad, Keys::Masked).contains(&KEY_TEXT[..8]), "{place}");
+        assert!(
+            !text(&mad, Keys::Masked).contains(&KEY_TEXT[..8]),
+            "{place}"
+        );
         assert!(text(&mad, Keys::Masked).contains("(masked)"), "{place}");
         mad.mask_keys();
         assert_eq!(mad.0[offset..][..8], [MASK_BYTE; 8], "{place}");
@@ -99,7 +109,12 @@ fn segments(attribute: u16, record_size: usize, stream: &[u8]) -> Vec<Mad> {
 #[test]
 fn keys_are_found_in_every_segment_of_a_table() {
     // Attribute, record size (the last with a newer peer's padding), and the key's place.
-    let tables = [(0x12, 72, 4..12), (0x18, 32, 12..20), (0x31, 176, 32..48), (0x12, 88, 4..12)];
+    let tables = [
+        (0x12, 72, 4..12),
+        (0x18, 32, 12..20),
+        (0x31, 176, 32..48),
+        (0x12, 88, 4..12),
+    ];
     for (attribute, size, key) in tables {
         let table = |fill| {
             let mut record = vec![0x11; size];
@@ -127,9 +142,14 @@ fn records_are_numbered_across_segments() {
         .flat_map(|mad| mad.fields(Keys::Masked).map(|field| field.to_string()))
         .collect();
     let with = |word| lines.iter().filter(move |line| line.contains(word));
-    let lids: Vec<_> = (0..7).map(|index| format!("record[{index}].LID {}", index + 1)).collect();
+    let lids: Vec<_> = (0..7)
+        .map(|index| format!("record[{index}].LID {}", index + 1))
+        .collect();
     assert_eq!(with(".LID ").cloned().collect::<Vec<_>>(), lids);
     // The first segment ends 44 bytes into the second record's description.
     let part = |length| format!("record[1].NodeString (part) \"{}\"", "c".repeat(length));
-    assert_eq!(with("[1].NodeString").cloned().collect::<Vec<_>>(), [part(44), part(20)]);
+    assert_eq!(
+        with("[1].NodeString").cloned().collect::<Vec<_>>(),
+        [part(44), part(20)]
+    );
 }

@@ -21,7 +21,10 @@ struct File {
 
 impl File {
     fn of(header: Vec<u8>, record: impl Fn(&[u8]) -> Vec<u8>) -> Self {
-        let mut file = Self { bytes: header, ends: Vec::new() };
+        let mut file = Self {
+            bytes: header,
+            ends: Vec::new(),
+        };
         for packet in PACKETS {
             file.bytes.extend(record(packet));
             file.ends.push(file.bytes.len());
@@ -38,18 +41,33 @@ fn words(words: &[u32]) -> Vec<u8> {
 fn erf(packet: &[u8]) -> Vec<u8> {
     let length = (32 + packet.len()).next_multiple_of(8);
     let time = u64::from(SECONDS) << 32 | 1 << 31;
-    let header = words(&[0x9504_0000 | length as u32, packet.len() as u32, 0x9100_0000, 0, 0x1000_0000, 0]);
+    let header = words(&[
+        0x9504_0000 | length as u32,
+        packet.len() as u32,
+        0x9100_0000,
+        0,
+        0x1000_0000,
+        0,
+    ]);
     let mut record = [&time.to_le_bytes()[..], &header, packet].concat();
     record.resize(length, 0xff);
     record
 }
 
-fn big_endian_pcap(magic: u32, half_second: u32, link_type: u32, frame: fn(&[u8]) -> Vec<u8>) -> File {
-    File::of(words(&[magic, 0x0002_0004, 0, 0, 65535, link_type]), |packet| {
-        let frame = frame(packet);
-        let length = frame.len() as u32;
-        [words(&[SECONDS, half_second, length, length]), frame].concat()
-    })
+fn big_endian_pcap(
+    magic: u32,
+    half_second: u32,
+    link_type: u32,
+    frame: fn(&[u8]) -> Vec<u8>,
+) -> File {
+    File::of(
+        words(&[magic, 0x0002_0004, 0, 0, 65535, link_type]),
+        |packet| {
+            let frame = frame(packet);
+            let length = frame.len() as u32;
+            [words(&[SECONDS, half_second, length, length]), frame].concat()
+        },
+    )
 }
 
 fn block(kind: u32, fields: &[u32], data: &[u8]) -> Vec<u8> {
@@ -62,10 +80,27 @@ fn block(kind: u32, fields: &[u32], data: &[u8]) -> Vec<u8> {
 /// Its clock ticks 1024 times a second and starts at `SECONDS`. An unknown block precedes each packet.
 fn big_endian_pcapng(kind: u32) -> File {
     let section = block(0x0a0d_0d0a, &[0x1a2b_3c4d, 0x0001_0000, !0, !0], &[]);
-    let interface = block(1, &[247 << 16, 0, 0x0009_0001, 0x8a00_0000, 0x000e_0008, 0, SECONDS, 0], &[]);
+    let interface = block(
+        1,
+        &[
+            247 << 16,
+            0,
+            0x0009_0001,
+            0x8a00_0000,
+            0x000e_0008,
+            0,
+            SECONDS,
+            0,
+        ],
+        &[],
+    );
     File::of([section, interface].concat(), |packet| {
         let length = packet.len() as u32;
-        [block(0x77, &[1, 2], &[]), block(kind, &[0, 0, 512, length, length], packet)].concat()
+        [
+            block(0x77, &[1, 2], &[]),
+            block(kind, &[0, 0, 512, length, length], packet),
+        ]
+        .concat()
     })
 }
 
@@ -89,18 +124,23 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 /// Each packet with its time, and how the reading ended.
 fn read(source: impl Read) -> (Vec<(u64, Vec<u8>)>, Result<(), Error>) {
     let mut packets = Vec::new();
-    let end = Input::new(source).and_then(Reader::new).and_then(|mut reader| {
-        while let Some(packet) = reader.next_packet()? {
-            packet.management();
-            packets.push((packet.time_ns, packet.data.to_vec()));
-        }
-        Ok(())
-    });
+    let end = Input::new(source)
+        .and_then(Reader::new)
+        .and_then(|mut reader| {
+            while let Some(packet) = reader.next_packet()? {
+                packet.management();
+                packets.push((packet.time_ns, packet.data.to_vec()));
+            }
+            Ok(())
+        });
     (packets, end)
 }
 
 fn expected(count: usize) -> Vec<(u64, Vec<u8>)> {
-    PACKETS[..count].iter().map(|packet| (TIME_NS, packet.to_vec())).collect()
+    PACKETS[..count]
+        .iter()
+        .map(|packet| (TIME_NS, packet.to_vec()))
+        .collect()
 }
 
 /// A pipe at its worst.
@@ -117,7 +157,11 @@ fn every_form_gives_the_same_packets() {
     for File { bytes, ends } in forms() {
         let (head, tail) = bytes.split_at(ends[0] + 3);
         let two_members = [gzip(head), gzip(tail)].concat();
-        for (packets, end) in [read(&bytes[..]), read(ByteByByte(&bytes)), read(ByteByByte(&two_members))] {
+        for (packets, end) in [
+            read(&bytes[..]),
+            read(ByteByByte(&bytes)),
+            read(ByteByByte(&two_members)),
+        ] {
             assert_eq!((packets, end.ok()), (expected(3), Some(())));
         }
     }
@@ -128,10 +172,16 @@ fn a_file_cut_anywhere_gives_its_whole_records() {
     for File { bytes, ends } in forms() {
         for length in ends[0]..bytes.len() {
             let (packets, end) = read(&bytes[..length]);
-            assert_eq!(packets, expected(ends.partition_point(|&end| end <= length)));
+            assert_eq!(
+                packets,
+                expected(ends.partition_point(|&end| end <= length))
+            );
             // A pcapng file may also end after the block that precedes a packet.
             let is_between = |end: &usize| length == *end || bytes[0] == 0x0a && length == end + 20;
-            assert_eq!(matches!(end, Err(Error::CutOff { .. })), !ends.iter().any(is_between));
+            assert_eq!(
+                matches!(end, Err(Error::CutOff { .. })),
+                !ends.iter().any(is_between)
+            );
         }
     }
 }
@@ -157,9 +207,15 @@ fn what_cannot_be_read_is_named() {
     });
     let cases: [(&[u8], &str); 6] = [
         (b"", "the input is empty"),
-        (b"A log of\nsomething else entirely\n", "not a pcap, pcapng or ERF capture"),
+        (
+            b"A log of\nsomething else entirely\n",
+            "not a pcap, pcapng or ERF capture",
+        ),
         (b"\x28\xb5\x2f\xfd\0\0\0\0", "compressed with zstd"),
-        (&big_endian_pcap(0xa1b2_c3d4, 0, 242, erf).bytes, "link type 242 (IPoIB)"),
+        (
+            &big_endian_pcap(0xa1b2_c3d4, 0, 242, erf).bytes,
+            "link type 242 (IPoIB)",
+        ),
         (&ethernet_erf.bytes, "ERF type 2 (Ethernet)"),
         (&huge, "damaged at byte 24"),
     ];

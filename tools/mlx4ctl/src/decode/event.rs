@@ -69,9 +69,13 @@ impl Selection {
     #[inline]
     pub fn passes_exchange(&self, event: &Event<'_>) -> bool {
         let filter = &self.filter;
-        meets(self.adapter.map(Some), event.origin.map(|origin| origin.adapter))
-            && meets(filter.port.map(Some), event.origin.map(|origin| origin.port))
-            && meets(filter.qp, event.qp)
+        meets(
+            self.adapter.map(Some),
+            event.origin.map(|origin| origin.adapter),
+        ) && meets(
+            filter.port.map(Some),
+            event.origin.map(|origin| origin.port),
+        ) && meets(filter.qp, event.qp)
             && event.datagram().is_none_or(|Datagram { header, mad, .. }| {
                 meets(filter.class, mad.class())
                     && meets(filter.attribute, mad.attribute())

@@ -18,7 +18,11 @@ pub enum Reply {
     /// It repeats a request that still waits.
     Retry,
     /// It answers a request of this method.
-    Answers { request_frame: u64, method: u8, round_trip_ns: u64 },
+    Answers {
+        request_frame: u64,
+        method: u8,
+        round_trip_ns: u64,
+    },
 }
 
 /// Why no reply was seen.
@@ -49,8 +53,16 @@ impl Fate {
             Some(Direction::Send) => format!(" to LID {}", first.peer_lid),
             _ => format!(" from LID {}", first.peer_lid),
         };
-        let tries = if *tries == 1 { "1 try".into() } else { format!("{tries} tries") };
-        let end = if self.cause == Cause::End { ", then the input ends" } else { "" };
+        let tries = if *tries == 1 {
+            "1 try".into()
+        } else {
+            format!("{tries} tries")
+        };
+        let end = if self.cause == Cause::End {
+            ", then the input ends"
+        } else {
+            ""
+        };
         format!("frame {}{peer}, {tries}{end}: {}", first.id, mad.summary())
     }
 }
@@ -77,7 +89,10 @@ impl Exchanges {
                 round_trip_ns: request.round_trip_ns(&seen),
             },
             Outcome::Displaced(request) => {
-                view.fate(&Fate { request, cause: Cause::Unknown })?;
+                view.fate(&Fate {
+                    request,
+                    cause: Cause::Unknown,
+                })?;
                 Reply::Unrelated
             }
         })
@@ -111,6 +126,10 @@ fn sighting(event: &Event<'_>, Datagram { header, mad, .. }: &Datagram<'_>) -> S
         port: event.origin.map_or(0, |origin| origin.port),
         qp: event.qp,
         direction: event.direction,
-        peer_lid: if peer_is_destination { header.lrh.destination_lid } else { header.lrh.source_lid },
+        peer_lid: if peer_is_destination {
+            header.lrh.destination_lid
+        } else {
+            header.lrh.source_lid
+        },
     }
 }

@@ -24,7 +24,11 @@ pub fn mad_json(mad: &Mad, keys: Keys) -> Map<String, serde_json::Value> {
 pub fn event<'a>(event: &'a Event<'_>, reply: Reply, keys: Keys, hex: bool) -> impl Serialize + 'a {
     let datagram = event.datagram();
     let (request_frame, round_trip_ns) = match reply {
-        Reply::Answers { request_frame, round_trip_ns, .. } => Some((request_frame, round_trip_ns)),
+        Reply::Answers {
+            request_frame,
+            round_trip_ns,
+            ..
+        } => Some((request_frame, round_trip_ns)),
         _ => None,
     }
     .unzip();
@@ -40,7 +44,9 @@ pub fn event<'a>(event: &'a Event<'_>, reply: Reply, keys: Keys, hex: bool) -> i
         request_frame,
         round_trip_ns,
         retry: matches!(reply, Reply::Retry).then_some(true),
-        hex: datagram.filter(|_| hex).map(|it| hex_string(&it.bytes(keys))),
+        hex: datagram
+            .filter(|_| hex)
+            .map(|it| hex_string(&it.bytes(keys))),
         failed: match &event.body {
             Body::Datagram(_) => None,
             Body::Failed(failure) => Some(json!({
@@ -136,13 +142,21 @@ pub struct Subject {
 
 impl Subject {
     pub fn of(mad: &Mad) -> Self {
-        Self { class: mad.class(), attribute: mad.attribute(), method: mad.method() }
+        Self {
+            class: mad.class(),
+            attribute: mad.attribute(),
+            method: mad.method(),
+        }
     }
 }
 
 impl Serialize for Subject {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { class, attribute, method } = *self;
+        let Self {
+            class,
+            attribute,
+            method,
+        } = *self;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("class", &class)?;
         map.serialize_entry("class_name", &names::class_name(class))?;
@@ -178,7 +192,11 @@ impl Header {
             status_name: Text::of(|out| names::write_status(mad.class(), mad.status(), out)),
             base_version: mad.base_version(),
             class_version: mad.class_version(),
-            route: mad.summary().within(length).route().map(|route| route.to_string()),
+            route: mad
+                .summary()
+                .within(length)
+                .route()
+                .map(|route| route.to_string()),
         }
     }
 }
@@ -208,10 +226,18 @@ impl<'a> Decoded<'a> {
                 (Part::Header, _) => header.push(field),
                 (Part::Attribute, _) => data.push(field),
                 (Part::Record(index), Some(last)) if last.index == index => last.data.0.push(field),
-                (Part::Record(index), _) => records.push(Record { index, data: Fields(vec![field]) }),
+                (Part::Record(index), _) => records.push(Record {
+                    index,
+                    data: Fields(vec![field]),
+                }),
             }
         }
-        Self { common: Header::new(mad, length), header: Fields(header), data: Fields(data), records }
+        Self {
+            common: Header::new(mad, length),
+            header: Fields(header),
+            data: Fields(data),
+            records,
+        }
     }
 }
 
@@ -238,9 +264,10 @@ impl Serialize for ValueJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Hex(value, 33..) => serializer.serialize_str(&wide(value)),
-            Value::Decimal(value, _) | Value::Hex(value, _) | Value::Named(value, _) | Value::Flags(value, _) => {
-                serializer.serialize_u64(value)
-            }
+            Value::Decimal(value, _)
+            | Value::Hex(value, _)
+            | Value::Named(value, _)
+            | Value::Flags(value, _) => serializer.serialize_u64(value),
             Value::Gid(_) | Value::Route(_) => serializer.collect_str(&self.0),
             Value::Text(text) => serializer.collect_str(&Inert(text)),
             Value::Bytes(bytes) => serializer.serialize_str(&hex_string(bytes)),
@@ -248,9 +275,10 @@ impl Serialize for ValueJson<'_> {
             Value::List(list) if list.style == ListStyle::VlWeight => {
                 serializer.collect_seq(list.entries().map(List::vl_weight))
             }
-            Value::List(list) => {
-                serializer.collect_seq(list.entries().map(|entry| Self(Value::Hex(entry, list.width.into()))))
-            }
+            Value::List(list) => serializer.collect_seq(
+                list.entries()
+                    .map(|entry| Self(Value::Hex(entry, list.width.into()))),
+            ),
         }
     }
 }

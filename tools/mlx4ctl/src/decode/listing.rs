@@ -46,10 +46,14 @@ impl<'a> Listing<'a> {
         let width = if event.time_ns < start_ns { 1 } else { 3 };
         let out = &mut self.out;
         out.padded_decimal(event.frame, 6, b' ').text(gap);
-        out.padded_decimal(elapsed_us / 1_000_000, width, b' ').text(".");
+        out.padded_decimal(elapsed_us / 1_000_000, width, b' ')
+            .text(".");
         out.padded_decimal(elapsed_us % 1_000_000, 6, b'0');
         if let Some(origin) = event.origin {
-            out.text(" ").decimal(origin.adapter.into()).text(":").decimal(origin.port.into());
+            out.text(" ")
+                .decimal(origin.adapter.into())
+                .text(":")
+                .decimal(origin.port.into());
         }
         if let Some(direction) = event.direction {
             out.text(" ").text(direction.name());
@@ -58,10 +62,16 @@ impl<'a> Listing<'a> {
 
     #[inline]
     fn datagram(&mut self, datagram: &Datagram<'_>, qp: u8, reply: Reply) -> io::Result<()> {
-        let &Datagram { header, mad, length } = datagram;
+        let &Datagram {
+            header,
+            mad,
+            length,
+        } = datagram;
         let out = &mut self.out;
-        out.padded_decimal(header.lrh.source_lid.into(), 6, b' ').text(" >");
-        out.padded_decimal(header.lrh.destination_lid.into(), 6, b' ').text(" ");
+        out.padded_decimal(header.lrh.source_lid.into(), 6, b' ')
+            .text(" >");
+        out.padded_decimal(header.lrh.destination_lid.into(), 6, b' ')
+            .text(" ");
         out.styled(style(mad), |out| mad.summary().within(length).write_to(out))?;
         if qp == 1 && header.bth.pkey != DEFAULT_PKEY {
             out.text(" pkey 0x").hex(header.bth.pkey.into(), 4);
@@ -72,8 +82,15 @@ impl<'a> Listing<'a> {
         match reply {
             Reply::Unrelated => {}
             Reply::Retry => out.styled(WARNING, |out| _ = out.text(" retry"))?,
-            Reply::Answers { request_frame, round_trip_ns, .. } => {
-                microseconds(out.text(" answers ").decimal(request_frame).text(" in "), round_trip_ns);
+            Reply::Answers {
+                request_frame,
+                round_trip_ns,
+                ..
+            } => {
+                microseconds(
+                    out.text(" answers ").decimal(request_frame).text(" in "),
+                    round_trip_ns,
+                );
             }
         }
         out.end_line()?;
@@ -86,16 +103,29 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    fn fields(&mut self, &Datagram { header, mad, length }: &Datagram<'_>) -> io::Result<()> {
+    fn fields(
+        &mut self,
+        &Datagram {
+            header,
+            mad,
+            length,
+        }: &Datagram<'_>,
+    ) -> io::Result<()> {
         let (lrh, bth, deth) = (&header.lrh, &header.bth, &header.deth);
         write!(
             self.out,
             "{INDENT}VL {} SL {} P_Key {:#06x} Q_Key {:#010x} QP {:#x} > {:#x} PSN {:#x}",
-            lrh.virtual_lane, lrh.service_level, bth.pkey, deth.qkey, deth.source_qpn, bth.destination_qpn, bth.psn
+            lrh.virtual_lane,
+            lrh.service_level,
+            bth.pkey,
+            deth.qkey,
+            deth.source_qpn,
+            bth.destination_qpn,
+            bth.psn
         )?;
         if let Some(grh) = &header.grh {
             let [from, to] = [grh.source_gid, grh.destination_gid].map(Ipv6Addr::from);
-write!(self.out, " GID {from} > {to}")?;
+            write!(self.out, " GID {from} > {to}")?;
         }
         self.out.end_line()?;
         for field in mad.fields(self.keys).filter(|field| field.end <= length) {
@@ -134,7 +164,10 @@ impl View for Listing<'_> {
     #[inline]
     fn event(&mut self, event: &Event<'_>, reply: Reply) -> io::Result<()> {
         if self.json {
-            serde_json::to_writer(&mut self.out, &json::event(event, reply, self.keys, self.args.hex))?;
+            serde_json::to_writer(
+                &mut self.out,
+                &json::event(event, reply, self.keys, self.args.hex),
+            )?;
             return self.out.end_line();
         }
         self.heading(event);
@@ -143,7 +176,11 @@ impl View for Listing<'_> {
             Body::Failed(failure) => {
                 let text = format!(
                     " QP{} failed: {} (syndrome {:#04x}, vendor {:#04x}), wr_id {:#x}",
-                    event.qp, failure.cause(), failure.syndrome, failure.vendor_syndrome, failure.wr_id
+                    event.qp,
+                    failure.cause(),
+                    failure.syndrome,
+                    failure.vendor_syndrome,
+                    failure.wr_id
                 );
                 self.out.styled(BAD, |out| _ = out.text(&text))?;
                 self.out.end_line()
@@ -156,9 +193,14 @@ impl View for Listing<'_> {
             return Ok(());
         }
         if self.json {
-            serde_json::to_writer(&mut self.out, &serde_json::json!({ "unanswered": json::unanswered(fate) }))?;
+            serde_json::to_writer(
+                &mut self.out,
+                &serde_json::json!({ "unanswered": json::unanswered(fate) }),
+            )?;
         } else {
-            self.out.styled(BAD, |out| _ = out.text("unanswered: ").text(&fate.describe()))?;
+            self.out.styled(BAD, |out| {
+                _ = out.text("unanswered: ").text(&fate.describe())
+            })?;
         }
         self.out.end_line()
     }

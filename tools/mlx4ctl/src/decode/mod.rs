@@ -14,13 +14,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ib_mad::Keys;
 
 use crate::cli::Global;
-use crate::stop;
 use crate::table::WARNING;
 use event::{Event, Selection};
 use exchanges::{Exchanges, Fate, Reply};
+#[allow(unused_imports)]
 pub use json::mad_json;
 use listing::Listing;
 use source::{Consumer, Totals};
@@ -53,8 +52,6 @@ pub struct Args {
     /// Give times in seconds since 1970, not since the first MAD
     #[arg(long)]
     epoch: bool,
-    #[command(flatten)]
-    conditions: crate::filter::Conditions,
 }
 
 /// One way to present what was read.
@@ -70,10 +67,13 @@ trait View {
 pub fn run(args: &Args, global: &Global) -> Result<()> {
     let selection = Selection {
         adapter: global.adapter,
-        filter: args.conditions.to_filter(global)?,
+        filter: mlx4_trace::Filter::default(),
     };
-    let keys = if global.show_keys { Keys::Shown } else { Keys::Masked };
-    stop::on_ctrl_c()?;
+    let keys = if global.show_keys {
+        ib_mad::Keys::Shown
+    } else {
+        ib_mad::Keys::Masked
+    };
     if args.summary {
         Pipeline::new(args, selection, Summary::new(global.json))?.run(args)
     } else {
@@ -93,7 +93,9 @@ impl<V: View> Pipeline<V> {
     fn new(args: &Args, selection: Selection, view: V) -> Result<Self> {
         Ok(Self {
             selection,
-            exchanges: (args.summary || args.pair).then(Exchanges::new).transpose()?,
+            exchanges: (args.summary || args.pair)
+                .then(Exchanges::new)
+                .transpose()?,
             view,
             saw_unplaced: false,
         })
@@ -110,7 +112,9 @@ impl<V: View> Pipeline<V> {
             exchanges.finish(&mut self.view)?;
         }
         self.view.finish(&totals)?;
-        if self.saw_unplaced && (self.selection.adapter.is_some() || self.selection.filter.port.is_some()) {
+        if self.saw_unplaced
+            && (self.selection.adapter.is_some() || self.selection.filter.port.is_some())
+        {
             totals.warn("MADs whose adapter and port the capture does not record were left out");
         }
         for warning in &totals.warnings {

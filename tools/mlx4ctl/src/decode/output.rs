@@ -42,7 +42,11 @@ impl Output {
     #[inline]
     pub fn end_line(&mut self) -> io::Result<()> {
         self.buffer.push(b'\n');
-        if self.buffer.len() < FLUSH_AT { Ok(()) } else { self.flush() }
+        if self.buffer.len() < FLUSH_AT {
+            Ok(())
+        } else {
+            self.flush()
+        }
     }
 }
 
@@ -74,7 +78,10 @@ impl Write for Output {
 
 /// Writes a duration in microseconds, to a tenth.
 pub fn microseconds(out: &mut impl Sink, nanoseconds: u64) {
-    out.decimal(nanoseconds / 1000).text(".").decimal(nanoseconds / 100 % 10).text(" us");
+    out.decimal(nanoseconds / 1000)
+        .text(".")
+        .decimal(nanoseconds / 100 % 10)
+        .text(" us");
 }
 
 /// A string as a sink.

@@ -22,7 +22,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(file: File, wanted: bool) -> Self {
-        let size = file.metadata().ok().filter(|_| wanted && io::stderr().is_terminal());
+        let size = file
+            .metadata()
+            .ok()
+            .filter(|_| wanted && io::stderr().is_terminal());
         Self {
             position: 0,
             size: size.map_or(0, |metadata| metadata.len()),
@@ -36,7 +39,11 @@ impl Progress {
 fn bar(position: u64, size: u64) -> String {
     let percent = (position.min(size) * 100 / size) as usize;
     let done = "#".repeat(percent * BAR_WIDTH / 100);
-    format!("[{done:BAR_WIDTH$}] {percent:3}%  {} of {} MiB", position >> 20, size >> 20)
+    format!(
+        "[{done:BAR_WIDTH$}] {percent:3}%  {} of {} MiB",
+        position >> 20,
+        size >> 20
+    )
 }
 
 /// A bar that cannot be drawn is no reason to stop.

@@ -9,7 +9,6 @@ use mlx4_trace::{Kind, Record, SavedRing};
 
 use super::event::{Body, Datagram, Event};
 use super::source::{Consumer, Totals};
-use crate::stop;
 
 pub struct Ring<'a> {
     header: SavedRing,
@@ -47,7 +46,10 @@ impl<'a> Ring<'a> {
                 Some(reopen) => Box::new(reopen()?),
                 None => Box::new(Cursor::new(kept)),
             };
-            io::copy(&mut again.by_ref().take(SavedRing::HEADER_LEN as u64), &mut io::sink())?;
+            io::copy(
+                &mut again.by_ref().take(SavedRing::HEADER_LEN as u64),
+                &mut io::sink(),
+            )?;
             cells.read(again, wrap..all.end, consumer)?;
         }
         Ok(cells.into_totals(self.header))
@@ -62,9 +64,14 @@ struct Cells {
 }
 
 impl Cells {
-    fn read(&mut self, mut from: impl Read, sequences: Range<u64>, consumer: &mut impl Consumer) -> io::Result<()> {
+    fn read(
+        &mut self,
+        mut from: impl Read,
+        sequences: Range<u64>,
+        consumer: &mut impl Consumer,
+    ) -> io::Result<()> {
         let mut cell = [0; Record::SIZE];
-        for sequence in sequences.clone().take_while(|_| !stop::requested()) {
+        for sequence in sequences.clone() {
             match from.read_exact(&mut cell) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     self.cut_off += sequences.end - sequence;
@@ -90,7 +97,11 @@ impl Cells {
             (_, Some(header), Some(mad)) => {
                 self.totals.mads += 1;
                 let length = record.payload().len();
-                Body::Datagram(Datagram { header, mad, length })
+                Body::Datagram(Datagram {
+                    header,
+                    mad,
+                    length,
+                })
             }
             _ => return Ok(()),
         };
@@ -98,7 +109,10 @@ impl Cells {
         consumer.event(&Event {
             frame: record.sequence(),
             time_ns: record.unix_time_ns(),
-            origin: Some(Origin { adapter: record.slot().into(), port: origin.port }),
+            origin: Some(Origin {
+                adapter: record.slot().into(),
+                port: origin.port,
+            }),
             direction: Some(record.direction()),
             qp: origin.qp,
             is_hidden: record.is_hidden(),
@@ -107,10 +121,17 @@ impl Cells {
     }
 
     fn into_totals(self, header: SavedRing) -> Totals {
-        let Self { mut totals, unfinished, cut_off } = self;
+        let Self {
+            mut totals,
+            unfinished,
+            cut_off,
+        } = self;
         totals.lost = header.overwritten().saturating_add(unfinished + cut_off);
         if header.overwritten() > 0 {
-            totals.warn(format!("{} older records had been overwritten", header.overwritten()));
+            totals.warn(format!(
+                "{} older records had been overwritten",
+                header.overwritten()
+            ));
         }
         if unfinished > 0 {
             totals.warn(format!("{unfinished} records were unfinished or damaged"));

@@ -12,7 +12,6 @@ use mlx4_trace::{Direction, SavedRing};
 use super::event::{Body, Datagram, Event};
 use super::progress::Progress;
 use super::ring;
-use crate::stop;
 
 /// Takes what a source yields. Its errors are those of the output.
 pub trait Consumer {
@@ -45,11 +44,18 @@ impl Totals {
 /// Reads `path`, or standard input for `-`, to its end or until Ctrl-C.
 pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> Result<Totals> {
     let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
+    let name = if is_stdin {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    };
     let cannot_read = || format!("cannot read {name}");
     let open = || -> Result<Input<'static>> {
         let source: Box<dyn Read> = if is_stdin {
-            ensure!(!io::stdin().is_terminal(), "it is a terminal; pipe a capture in, or name a file");
+            ensure!(
+                !io::stdin().is_terminal(),
+                "it is a terminal; pipe a capture in, or name a file"
+            );
             Box::new(io::stdin().lock())
         } else {
             ensure!(!path.is_dir(), "it is a directory");
@@ -58,7 +64,9 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
         Ok(Input::new(source)?)
     };
     let mut input = open().with_context(cannot_read)?;
-    let head = input.peek(SavedRing::MAGIC.len()).with_context(cannot_read)?;
+    let head = input
+        .peek(SavedRing::MAGIC.len())
+        .with_context(cannot_read)?;
     let mut totals = if head == SavedRing::MAGIC {
         let reopen = (!is_stdin && path.is_file()).then_some(open);
         let ring = ring::Ring::open(input).with_context(cannot_read)?;
@@ -75,10 +83,11 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
             return Err(failure.context(cannot_read()));
         }
         totals.failure = Some(failure.context(format!("cannot read all of {name}")));
-    } else if stop::requested() {
-        totals.warn(format!("interrupted after {} frames", totals.frames));
     } else if totals.mads == 0 {
-        totals.warn(format!("{name} holds no MAD among its {} frames", totals.frames));
+        totals.warn(format!(
+            "{name} holds no MAD among its {} frames",
+            totals.frames
+        ));
     }
     Ok(totals)
 }
@@ -86,7 +95,7 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
 fn read_capture(mut reader: Reader<'_>, consumer: &mut impl Consumer) -> io::Result<Totals> {
     let mut totals = Totals::default();
     let mut short = 0_u64;
-    while !stop::requested() {
+    loop {
         match reader.next_packet() {
             Ok(Some(packet)) => {
                 if packet.lost > 0 {
@@ -99,7 +108,10 @@ fn read_capture(mut reader: Reader<'_>, consumer: &mut impl Consumer) -> io::Res
             }
             Ok(None) => break,
             Err(error @ Error::CutOff { .. }) => {
-                totals.warn(format!("{error}; the {} whole frames before it were read", reader.frames()));
+                totals.warn(format!(
+                    "{error}; the {} whole frames before it were read",
+                    reader.frames()
+                ));
                 break;
             }
             Err(error) => {
@@ -116,7 +128,9 @@ fn read_capture(mut reader: Reader<'_>, consumer: &mut impl Consumer) -> io::Res
         totals.warn(format!("the capture reports {} lost packets", totals.lost));
     }
     if short > 0 {
-        totals.warn(format!("{short} MADs have fewer than 256 bytes; was a snapshot length set?"));
+        totals.warn(format!(
+            "{short} MADs have fewer than 256 bytes; was a snapshot length set?"
+        ));
     }
     Ok(totals)
 }
@@ -147,7 +161,11 @@ fn deliver(packet: &Packet<'_>, consumer: &mut impl Consumer) -> io::Result<Opti
         }),
         qp: (header.bth.destination_qpn != 0).into(),
         is_hidden: false,
-        body: Body::Datagram(Datagram { header, mad, length }),
+        body: Body::Datagram(Datagram {
+            header,
+            mad,
+            length,
+        }),
     })?;
     Ok(Some(length))
 }

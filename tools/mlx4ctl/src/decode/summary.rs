@@ -45,7 +45,12 @@ struct RoundTrips {
 impl Counts {
     fn add_round_trip(&mut self, time: u64) {
         self.answered += 1;
-        let first = RoundTrips { min: time, mean: time, max: time, sum: 0 };
+        let first = RoundTrips {
+            min: time,
+            mean: time,
+            max: time,
+            sum: 0,
+        };
         let times = self.round_trip_ns.get_or_insert(first);
         times.sum += u128::from(time);
         times.mean = (times.sum / u128::from(self.answered)) as u64;
@@ -57,7 +62,9 @@ impl Counts {
             0 => Cell::plain("-"),
             _ => Cell::styled(count, style),
         };
-        let times = self.round_trip_ns.map(|times| [times.min, times.mean, times.max]);
+        let times = self
+            .round_trip_ns
+            .map(|times| [times.min, times.mean, times.max]);
         let time = |time| Cell::plain(Text::of(|out| microseconds(out, time)));
         let counts = [
             Cell::plain(self.mads),
@@ -65,7 +72,9 @@ impl Counts {
             count(self.retries, WARNING),
             count(self.unanswered, BAD),
         ];
-        counts.into_iter().chain(times.into_iter().flatten().map(time))
+        counts
+            .into_iter()
+            .chain(times.into_iter().flatten().map(time))
     }
 }
 
@@ -102,7 +111,10 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(json: bool) -> Self {
-        Self { json, ..Self::default() }
+        Self {
+            json,
+            ..Self::default()
+        }
     }
 
     /// Applies `change` to the totals and to the row for `subject`.
@@ -126,7 +138,11 @@ impl Summary {
             failed_completions: self.failed_completions,
             duration_ns: self.duration_ns(),
             total: &self.total,
-            kinds: self.rows.iter().map(|(&subject, counts)| Row { subject, counts }).collect(),
+            kinds: self
+                .rows
+                .iter()
+                .map(|(&subject, counts)| Row { subject, counts })
+                .collect(),
             unanswered: self.listed.iter().map(json::unanswered).collect(),
         };
         writeln!(out, "{}", serde_json::to_string(&report)?)
@@ -135,36 +151,72 @@ impl Summary {
     fn write_text(&self, out: &mut impl Write, totals: &Totals) -> io::Result<()> {
         let total = &self.total;
         let seconds = self.duration_ns() as f64 / 1e9;
-        writeln!(out, "{} MADs in {seconds:.6} s, of {} frames; {} lost\n", total.mads, totals.frames, totals.lost)?;
+        writeln!(
+            out,
+            "{} MADs in {seconds:.6} s, of {} frames; {} lost\n",
+            total.mads, totals.frames, totals.lost
+        )?;
         self.table().write(out)?;
         if self.rows.len() == MAX_ROWS {
             writeln!(out, "Only the first {MAX_ROWS} kinds have a row.")?;
         }
-        writeln!(out, "\n{HEADING}Unanswered requests: {}{HEADING:#}", total.unanswered)?;
+        writeln!(
+            out,
+            "\n{HEADING}Unanswered requests: {}{HEADING:#}",
+            total.unanswered
+        )?;
         for fate in &self.listed {
             writeln!(out, "  {}", fate.describe())?;
         }
         if total.unanswered > self.listed.len() as u64 {
-            writeln!(out, "  Those are the first {MAX_LISTED}; --pair lists them all.")?;
+            writeln!(
+                out,
+                "  Those are the first {MAX_LISTED}; --pair lists them all."
+            )?;
         }
         if total.undecided > 0 {
-            writeln!(out, "Requests not followed to their end, after a loss or an overflow: {}", total.undecided)?;
+            writeln!(
+                out,
+                "Requests not followed to their end, after a loss or an overflow: {}",
+                total.undecided
+            )?;
         }
         if self.failed_completions > 0 {
-            writeln!(out, "{BAD}Failed completions: {}{BAD:#}", self.failed_completions)?;
+            writeln!(
+                out,
+                "{BAD}Failed completions: {}{BAD:#}",
+                self.failed_completions
+            )?;
         }
         Ok(())
     }
 
     fn table(&self) -> Table {
         let mut table = Table::new(&[
-            "Class", "Attribute", "Method", ">MADs", ">Errors", ">Retries", ">Unanswered", ">RTT min", ">RTT mean", ">RTT max",
+            "Class",
+            "Attribute",
+            "Method",
+            ">MADs",
+            ">Errors",
+            ">Retries",
+            ">Unanswered",
+            ">RTT min",
+            ">RTT mean",
+            ">RTT max",
         ]);
         let label = |name: Option<&str>, code: u16| match name {
             Some(name) => Cell::plain(name),
             None => Cell::plain(format!("{code:#04x}")),
         };
-        for (&Subject { class, attribute, method }, counts) in &self.rows {
+        for (
+            &Subject {
+                class,
+                attribute,
+                method,
+            },
+            counts,
+        ) in &self.rows
+        {
             let labels = [
                 label(names::class_name(class), class.into()),
                 label(names::attribute_name(class, attribute), attribute),
@@ -172,7 +224,11 @@ impl Summary {
             ];
             table.row(labels.into_iter().chain(counts.cells()));
         }
-        let labels = [Cell::styled("Total", HEADING), Cell::plain(""), Cell::plain("")];
+        let labels = [
+            Cell::styled("Total", HEADING),
+            Cell::plain(""),
+            Cell::plain(""),
+        ];
         table.row(labels.into_iter().chain(self.total.cells()));
         table
     }
@@ -192,8 +248,15 @@ impl View for Summary {
             counts.errors += u64::from(datagram.mad.status() != 0);
             counts.retries += u64::from(matches!(reply, Reply::Retry));
         });
-        if let Reply::Answers { method, round_trip_ns, .. } = reply {
-            self.count(Subject { method, ..subject }, |counts| counts.add_round_trip(round_trip_ns));
+        if let Reply::Answers {
+            method,
+            round_trip_ns,
+            ..
+        } = reply
+        {
+            self.count(Subject { method, ..subject }, |counts| {
+                counts.add_round_trip(round_trip_ns)
+            });
         }
         Ok(())
     }
@@ -217,6 +280,10 @@ impl View for Summary {
 
     fn finish(&mut self, totals: &Totals) -> io::Result<()> {
         let out = &mut anstream::stdout().lock();
-        if self.json { self.write_json(out, totals) } else { self.write_text(out, totals) }
+        if self.json {
+            self.write_json(out, totals)
+        } else {
+            self.write_text(out, totals)
+        }
     }
 }
