@@ -102,7 +102,7 @@ impl Card {
             Presence::ResetBegins(time) | Presence::ResetEnds(time) => Some(time),
             Presence::Present if self.chip.dead => None,
             Presence::Present => {
-                let links = self.ports.iter().filter_map(|port| port.trained_at);
+                let links = self.ports.iter().filter_map(Port::deadline);
                 links
                     .chain(self.chip.hcr.deadline())
                     .chain(self.chip.queues.deadline())
@@ -124,7 +124,9 @@ impl Card {
                 Presence::Present | Presence::Gone => {
                     self.ports.iter_mut().for_each(|port| port.train(due));
                     self.finish_command(host, due);
-                    let outcome = self.write_due_events(host, due);
+                    let outcome = self
+                        .write_due_events(host, due)
+                        .and_then(|()| self.announce_port_changes(host));
                     report(host, outcome);
                 }
             }

@@ -252,8 +252,9 @@ impl Icm {
         self.lent.retain(|_, lent| *lent != area);
     }
 
+    /// The range may run on past what is mapped: Linux unmaps 256 KiB even of a smaller table.
     pub fn unmap(&mut self, range: Range<u64>) -> Checked {
-        self.require_backed("the range to unmap", range.clone())?;
+        self.require_backed("the range to unmap", span(range.start, 1))?;
         for page in pages_of(range) {
             if let Some(address) = self.mapped.remove(&page) {
                 self.lent.remove(&address);

@@ -192,8 +192,6 @@ impl Card {
             hcr.words[CONTROL] = u32::from(status) << 24 | bits(hcr.words[CONTROL], 22, 0);
             hcr.stale.1 = Duration::ZERO;
         }
-        let outcome = self.announce_port_changes(host);
-        report(host, outcome);
     }
 
     fn run(

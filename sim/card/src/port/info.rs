@@ -51,6 +51,8 @@ pub mod changed {
 
 /// What `ibstat` shows on these cards before a subnet manager runs on them.
 const CAPABILITIES: u32 = 0x0251_0868;
+/// How long a link that is told to go down stays up.
+const REPLY_TIME: Duration = Duration::from_millis(50);
 const POLLING: u8 = 2;
 const DISABLED: u8 = 3;
 const LINK_UP: u8 = 5;
@@ -70,7 +72,7 @@ pub fn initial(profile: Profile) -> [u8; 64] {
     info[offset::VL_CAP] = 0x40;
     info[offset::ARBITRATION_CAPS..][..2].fill(8);
     info[offset::MTU_CAP] = 4;
-    info[offset::OPERATIONAL_VLS] = 0x10;
+    info[offset::OPERATIONAL_VLS] = 0x40;
     info[offset::GUID_CAP] = GUIDS as u8;
     info[offset::RESPONSE_TIME] = 16;
     info
@@ -121,8 +123,7 @@ impl Port {
             self.disabled = physical == DISABLED;
         }
         if state == 1 || physical != 0 {
-            self.drop_link(now);
-            self.update_link(now);
+            self.drops_at = Some(now + REPLY_TIME);
         }
         Ok(())
     }
@@ -215,6 +216,7 @@ impl Card {
         }
         if let Some(count) = vls {
             port.info[offset::VL_CAP] = (count.ilog2() as u8 + 1) << 4;
+            port.info[offset::OPERATIONAL_VLS] = port.info[offset::VL_CAP];
         }
         if flags & 1 != 0 {
             put16(&mut port.info, offset::QKEY_VIOLATIONS, 0);

@@ -55,7 +55,9 @@ pub(crate) struct Port {
     enabled: bool,
     /// A manager has set the physical state to Disabled.
     disabled: bool,
-    pub trained_at: Option<Duration>,
+    trained_at: Option<Duration>,
+    /// When a manager's order to take the link down takes effect: the reply must get out first.
+    drops_at: Option<Duration>,
     /// PortInfo, but for the fields that are filled in when it is read.
     info: [u8; 64],
     /// When an M_Key lease that a violation started runs out.
@@ -79,6 +81,7 @@ impl Port {
             enabled: false,
             disabled: false,
             trained_at: None,
+            drops_at: None,
             info: info::initial(profile),
             lease_ends: None,
             pkeys: [0; _],
@@ -152,9 +155,17 @@ impl Port {
         }
     }
 
-    /// Brings the link to Init if its time has come. Old firmware raises no event for that, so the
-    /// model never does.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.trained_at.into_iter().chain(self.drops_at).min()
+    }
+
+    /// Moves the link on, if its time has come. Old firmware raises no event when it reaches Init,
+    /// so the model never does.
     pub fn train(&mut self, now: Duration) {
+        if self.drops_at.take_if(|time| *time <= now).is_some() {
+            self.drop_link(now);
+            self.update_link(now);
+        }
         if self.trained_at.take_if(|time| *time <= now).is_some() {
             self.state = PortState::Init;
             self.counters.set_link(true, now);
