@@ -1,17 +1,30 @@
 //! The command line of `mlx4_bus`.
 
-#![allow(dead_code)]
-
+mod capture;
 mod cli;
+mod counters;
 mod decode;
+mod device;
+mod doctor;
+mod dump;
+mod filter;
+mod flags;
+mod number;
+mod output;
+mod query;
+mod records;
+mod smp;
+mod status;
+mod stop;
 mod table;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use cli::{Cli, Command};
+use cli::{Cli, Command, Usage};
 use table::BAD;
 
 fn main() -> ExitCode {
@@ -19,16 +32,33 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // With standard error gone too, the exit status is all that is left.
-            let _ = writeln!(anstream::stderr(), "{BAD}error:{BAD:#} {error:#}");
-            ExitCode::FAILURE
+            output::remark(format_args!("{BAD}error:{BAD:#} {error:#}"));
+            if let Some(advice) = device::advice(&error) {
+                output::remark(advice);
+            }
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }
 }
 
 fn run(Cli { global, command }: &Cli) -> anyhow::Result<()> {
     match command {
+        Command::Status => status::run(global),
+        Command::Flags(args) => flags::run(args, global),
+        Command::Filter(args) => filter::run(args, global),
+        Command::Trace(args) => trace::run(args, global),
+        Command::Capture(args) => capture::run(args, global),
         Command::Decode(args) => decode::run(args, global),
+        Command::Smp(args) => smp::run(args, global),
+        Command::Counters(args) => counters::run(args, global),
+        Command::Dump(args) => dump::run(args, global),
+        Command::Doctor => doctor::run(global),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, so it gets a buffer.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "mlx4ctl", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
     }
 }
 

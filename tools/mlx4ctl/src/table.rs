@@ -26,6 +26,11 @@ impl Cell {
     pub fn plain(text: impl ToString) -> Self {
         Self::styled(text, Style::new())
     }
+
+    /// A dash stands for nothing.
+    pub fn optional(text: Option<impl ToString>) -> Self {
+        text.map_or_else(|| Self::plain("-"), Self::plain)
+    }
 }
 
 /// Columns as wide as their widest entry.
