@@ -1,44 +1,56 @@
 //! A KMDF bus driver for Mellanox ConnectX InfiniBand adapters.
+//!
+//! This crate connects the portable crates to Windows. `unsafe` is confined to three places:
+//! [`nt`] and [`wdf`] wrap the kernel and the framework, and `bus::routines` faces child drivers.
 
 #![no_std]
-#![allow(unsafe_code)]
+#![debugger_visualizer(natvis_file = "../mlx4_bus.natvis")]
+// A panic in the driver is a bug check.
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
 
+extern crate alloc;
 extern crate wdk_panic;
 
-use wdk_sys::*;
+mod bus;
+mod control;
+mod device;
+mod driver;
+mod etw;
+mod hardware;
+mod host;
+mod log;
+mod nt;
+mod reporter;
+mod settings;
+mod stat;
+mod wdf;
+
+use mlx4_trace::Stat;
+use wdk_sys::{NTSTATUS, PCUNICODE_STRING, PDRIVER_OBJECT};
+
+use crate::device::DeviceContext;
 
 #[global_allocator]
 static ALLOCATOR: wdk_alloc::WdkAllocator = wdk_alloc::WdkAllocator;
 
-#[unsafe(export_name = "DriverEntry")]
-unsafe extern "system" fn driver_entry(driver: PDRIVER_OBJECT, path: PCUNICODE_STRING) -> NTSTATUS {
-    let mut config = WDF_DRIVER_CONFIG {
-        Size: size_of::<WDF_DRIVER_CONFIG>() as u32,
-        EvtDriverDeviceAdd: Some(device_add),
-        ..Default::default()
-    };
-    // SAFETY: the arguments come from the system.
-    unsafe {
-        call_unsafe_wdf_function_binding!(
-            WdfDriverCreate,
-            driver,
-            path,
-            WDF_NO_OBJECT_ATTRIBUTES,
-            &mut config,
-            core::ptr::null_mut()
-        )
-    }
-}
+/// The global from which a debugger finds everything else. It is defined here because its typed
+/// name in the PDB includes its module.
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+static g_stat: Stat<DeviceContext> = Stat::new();
 
-unsafe extern "C" fn device_add(_: WDFDRIVER, mut init: PWDFDEVICE_INIT) -> NTSTATUS {
-    let mut device = core::ptr::null_mut();
-    // SAFETY: the arguments come from the framework.
-    unsafe {
-        call_unsafe_wdf_function_binding!(
-            WdfDeviceCreate,
-            &mut init,
-            WDF_NO_OBJECT_ATTRIBUTES,
-            &mut device
-        )
-    }
+#[allow(unsafe_code)]
+#[unsafe(export_name = "DriverEntry")]
+unsafe extern "system" fn driver_entry(
+    object: PDRIVER_OBJECT,
+    registry_path: PCUNICODE_STRING,
+) -> NTSTATUS {
+    // SAFETY: the framework's entry stub passes on what the I/O manager gave it.
+    unsafe { wdf::driver::enter::<driver::Mlx4Bus>(object, registry_path) }
 }

@@ -1,0 +1,8 @@
+//! Links the crate as a KMDF driver, with its resources.
+
+mod resources;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    wdk_build::configure_wdk_binary_build()?;
+    Ok(resources::link()?)
+}

@@ -1,0 +1,79 @@
+//! The values under `Parameters`. No failure here stops the driver. `PASSIVE_LEVEL`.
+
+use mlx4_trace::{Complaint, Setting, Settings, StatFlags};
+use wdk_sys::STATUS_OBJECT_NAME_NOT_FOUND;
+
+use crate::log::Speaker;
+use crate::nt::event_log::{EventLog, Severity};
+use crate::nt::spin_lock::SpinLock;
+use crate::nt::status::Result;
+use crate::wdf::driver::Driver;
+use crate::wdf::registry::{Key, Value};
+use crate::{nt, stat};
+
+/// Room for any number as text, with plenty of spaces around it.
+const LONGEST_VALUE: usize = 512;
+
+/// What was wrong with each value at the last reading. A fault is reported once, not again for
+/// every adapter.
+static COMPLAINTS: SpinLock<[Option<Complaint>; Setting::ALL.len()]> = SpinLock::new([None; _]);
+
+/// Reads every value, reports the bad ones and shows the result in `g_stat`.
+///
+/// The affinity in the result names only active processors.
+#[inline(never)]
+pub fn load(driver: Driver, log: EventLog) -> Settings {
+    let warn =
+        |message: core::fmt::Arguments<'_>| Speaker::Driver.report(log, Severity::Warning, message);
+    let mut settings = Settings::DEFAULT;
+    let key = open(driver).unwrap_or_else(|failure| {
+        warn(format_args!("{failure}; using the default settings"));
+        None
+    });
+    for (index, setting) in Setting::ALL.into_iter().enumerate() {
+        let complaint = key
+            .as_ref()
+            .and_then(|key| read(key, setting, &mut settings).err());
+        let before = COMPLAINTS.with(|all| core::mem::replace(all.get_mut(index)?, complaint));
+        if let Some(complaint) = complaint.filter(|_| complaint != before) {
+            warn(format_args!("{complaint}"));
+        }
+    }
+    stat::show_settings(&settings);
+    settings
+}
+
+/// What `StatFlags` in the registry says now.
+pub fn stat_flags(driver: Driver) -> StatFlags {
+    let mut settings = Settings::DEFAULT;
+    if let Ok(Some(key)) = open(driver) {
+        let _left_to_the_next_load = read(&key, Setting::StatFlags, &mut settings);
+    }
+    settings.stat_flags
+}
+
+fn open(driver: Driver) -> Result<Option<Key>> {
+    match Key::parameters(driver) {
+        Err(failure) if failure.status == STATUS_OBJECT_NAME_NOT_FOUND => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn read(
+    key: &Key,
+    setting: Setting,
+    settings: &mut Settings,
+) -> core::result::Result<(), Complaint> {
+    match key.read(setting.name(), &mut [0; LONGEST_VALUE]) {
+        Ok(Value::Missing) => {}
+        Ok(Value::Present { kind, data }) => settings.apply(setting, kind, data)?,
+        Ok(Value::TooLong { length }) => return Err(setting.too_long(length as usize)),
+        Err(failure) => return Err(setting.unreadable(failure.status)),
+    }
+    if setting == Setting::ProcessorAffinity {
+        let usable = settings.affinity(nt::active_processors());
+        settings.processor_affinity = usable.unwrap_or_default().unwrap_or_default();
+        usable?;
+    }
+    Ok(())
+}
