@@ -7,6 +7,7 @@
 //!
 //! Helpers panic with an explanation instead of returning errors.
 
+pub mod g_stat;
 mod mlx4ctl;
 mod paths;
 mod run;

@@ -349,28 +349,28 @@ typedef struct MLX4_PortInterface {
 #define MLX4_SUCCESS 0
 
 // `STATUS_DEVICE_BUSY`: the send queue is full. Fetch completions and try again.
-#define MLX4_QUEUE_FULL (MLX4_Status)2147483665u
+#define MLX4_QUEUE_FULL (int32_t)2147483665u
 
 // `STATUS_NO_MORE_ENTRIES`: there is nothing to fetch.
-#define MLX4_EMPTY (MLX4_Status)2147483674u
+#define MLX4_EMPTY (int32_t)2147483674u
 
 // `STATUS_INVALID_PARAMETER`: a pointer is null or misaligned, or a field is out of range.
-#define MLX4_INVALID (MLX4_Status)3221225485u
+#define MLX4_INVALID (int32_t)3221225485u
 
 // `STATUS_QUOTA_EXCEEDED`: the port has as many clients or buffers as it allows.
-#define MLX4_LIMIT (MLX4_Status)3221225540u
+#define MLX4_LIMIT (int32_t)3221225540u
 
 // `STATUS_INSUFFICIENT_RESOURCES`: memory is short.
-#define MLX4_NO_MEMORY (MLX4_Status)3221225626u
+#define MLX4_NO_MEMORY (int32_t)3221225626u
 
 // `STATUS_DEVICE_NOT_READY`: the adapter is powered down or has failed.
-#define MLX4_NOT_RUNNING (MLX4_Status)3221225635u
+#define MLX4_NOT_RUNNING (int32_t)3221225635u
 
 // `STATUS_NOT_FOUND`: the firmware dropped a local MAD without a reply.
-#define MLX4_NO_REPLY (MLX4_Status)3221226021u
+#define MLX4_NO_REPLY (int32_t)3221226021u
 
 // `STATUS_IO_DEVICE_ERROR`: a firmware command failed.
-#define MLX4_CARD_ERROR (MLX4_Status)3221225861u
+#define MLX4_CARD_ERROR (int32_t)3221225861u
 
 // `STATUS_DEVICE_REMOVED`: the adapter is gone for good, and so are the caller's buffers.
-#define MLX4_REMOVED (MLX4_Status)3221226166u
+#define MLX4_REMOVED (int32_t)3221226166u

@@ -1,0 +1,69 @@
+//! The generated header and the example client, compiled for Windows.
+
+use std::fmt::Write;
+use std::mem::offset_of;
+use std::process::Command;
+
+use mlx4_bus_interface::*;
+use mlx4_tests::{checkout, finish, tool};
+
+fn compile(language: &str, source: &std::path::Path) {
+    let mut clang = Command::new(tool("clang"));
+    clang.args([
+        "--target=x86_64-pc-windows-msvc",
+        "-ffreestanding",
+        "-fsyntax-only",
+    ]);
+    clang.args(["-Wall", "-Wextra", "-Werror", "-x", language, "-I"]);
+    clang
+        .arg(checkout("crates/mlx4-bus-interface/include"))
+        .arg(source);
+    finish(clang).success();
+}
+
+#[test]
+fn the_example_client_compiles() {
+    compile(
+        "c",
+        &checkout("crates/mlx4-bus-interface/examples/read_counters.c"),
+    );
+}
+
+#[test]
+fn c_and_cpp_lay_the_structures_out_as_version_1_does() -> anyhow::Result<()> {
+    let mut source = String::from("#include <mlx4_bus_interface.h>\n#include <stddef.h>\n");
+    // The sizes are frozen: a change breaks every child that is already built.
+    macro_rules! same_layout {
+        ($($structure:ident $size:literal: $($field:ident)*;)*) => {$(
+            let name = stringify!($structure);
+            assert_eq!(size_of::<$structure>(), $size, "{name}");
+            writeln!(source, "_Static_assert(sizeof(MLX4_{name}) == {}, \"\");", $size)?;
+            $(
+                let (field, offset) = (stringify!($field), offset_of!($structure, $field));
+                writeln!(source, "_Static_assert(offsetof(MLX4_{name}, {field}) == {offset}, \"\");")?;
+            )*
+        )*};
+    }
+    same_layout! {
+        PortInterface 128: version context reference dereference post_send set_notify;
+        DmaBuffer 24: bus_address lkey;
+        Segment 16: lkey;
+        Address 56: lid has_route route;
+        SendRequest 96: id segments options to;
+        Completion 16: outcome;
+        Listen 56: tid_mask subnet_manager;
+        Received 320: immediate mad;
+        PortState 48: lid mtu;
+        Counters 576: lower_bounds mads;
+    }
+    writeln!(
+        source,
+        "_Static_assert(MLX4_EMPTY == {}, \"\");",
+        status::EMPTY
+    )?;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, source)?;
+    compile("c", file.path());
+    compile("c++", file.path());
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! The TraceLogging events, decoded from their own metadata as a consumer would.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use ib_mad::{Mad, class};
+use mlx4_card::Event;
+use mlx4_kernel::{EtwEvent, Guid};
+use mlx4_tests::{LID, active};
+use mlx4sim::{Machine, Work};
+
+const EVERYTHING: Option<(u8, u64)> = Some((5, u64::MAX));
+const PORT_COUNTERS: u16 = 0x12;
+
+/// An event's name, and the bytes of each field.
+struct Decoded {
+    name: String,
+    fields: HashMap<String, Vec<u8>>,
+}
+
+fn take<'a>(bytes: &mut &'a [u8], count: usize) -> &'a [u8] {
+    bytes.split_off(..count).expect("more bytes")
+}
+
+fn take_name(bytes: &mut &[u8]) -> String {
+    let length = bytes
+        .iter()
+        .position(|&byte| byte == 0)
+        .expect("a terminator");
+    String::from_utf8_lossy(&take(bytes, length + 1)[..length]).into()
+}
+
+impl Decoded {
+    /// The encoding is that of `TraceLoggingProvider.h`.
+    fn new(event: &EtwEvent) -> Self {
+        const CHAINED: u8 = 0x80;
+        let (mut metadata, mut data) = (&event.event_metadata[2..], &event.data[..]);
+        while take(&mut metadata, 1)[0] & CHAINED != 0 {}
+        let name = take_name(&mut metadata);
+        let mut fields = HashMap::new();
+        while !metadata.is_empty() {
+            let field = take_name(&mut metadata);
+            let kind = take(&mut metadata, 1)[0];
+            if kind & CHAINED != 0 {
+                take(&mut metadata, 1);
+            }
+            let length = match kind & !CHAINED {
+                4 => 1,
+                6 => 2,
+                8 | 20 => 4,
+                10 | 21 => 8,
+                14 | 23 => u16::from_le_bytes(take(&mut data, 2).try_into().unwrap()).into(),
+                other => panic!("{field} has the unexpected type {other}"),
+            };
+            fields.insert(field, take(&mut data, length).to_vec());
+        }
+        assert!(data.is_empty(), "{name} has more data than fields");
+        Self { name, fields }
+    }
+
+    fn number(&self, field: &str) -> u64 {
+        self.fields[field]
+            .iter()
+            .rfold(0, |number, &byte| number << 8 | u64::from(byte))
+    }
+}
+
+fn events(machine: &Machine) -> Result<Vec<Decoded>> {
+    machine.drain()?;
+    Ok(machine
+        .kernel()
+        .take_etw_events()
+        .iter()
+        .map(Decoded::new)
+        .collect())
+}
+
+fn send(machine: &Machine, tid: u64) -> Result<()> {
+    let mad = Mad::get(class::PERFORMANCE, PORT_COUNTERS, 7, tid);
+    Ok(machine.adapter(0).open_port(1)?.send(9, &mad)?)
+}
+
+#[test]
+fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
+    let machine = active(Machine::builder());
+    send(&machine, 1)?;
+    machine.take_debug_text();
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    send(&machine, 2)?;
+    let mut reply = Mad::request(class::PERFORMANCE, 0x81, PORT_COUNTERS, 7, 2);
+    reply.set_status(0x1c);
+    machine.adapter(0).receive_mad(1, 9, &reply);
+
+    let [sent, received] = &events(&machine)?[..] else {
+        panic!("not two events")
+    };
+    let names = [
+        "Slot",
+        "Sequence",
+        "Port",
+        "Qp",
+        "PeerLid",
+        "Class",
+        "Method",
+        "Attribute",
+        "Modifier",
+        "Status",
+        "Tid",
+    ];
+    assert_eq!(
+        names.map(|name| sent.number(name)),
+        [0, 1, 1, 1, 9, 4, 0x01, 0x12, 7, 0, 2]
+    );
+    assert_eq!(
+        names.map(|name| received.number(name)),
+        [0, 2, 1, 1, 9, 4, 0x81, 0x12, 7, 0x1c, 2]
+    );
+    assert_eq!(
+        [&sent.fields["Direction"], &received.fields["Direction"]],
+        [b"send", b"recv"]
+    );
+    assert_eq!(
+        sent.fields["Packet"],
+        machine.adapter(0).take_sent()[1].bytes
+    );
+    assert_eq!(machine.take_debug_text(), "");
+
+    machine.kernel().set_etw_session(None)?;
+    send(&machine, 3)?;
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    send(&machine, 4)?;
+    let later: Vec<_> = events(&machine)?
+        .iter()
+        .map(|event| (event.number("Sequence"), event.number("Tid")))
+        .collect();
+    assert_eq!(later, [(3, 4)]);
+    Ok(machine.finish()?)
+}
+
+#[test]
+fn a_session_from_before_the_load_finds_the_provider_by_name() -> Result<()> {
+    let machine = Machine::builder().build()?;
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    machine.adapter(0).enable()?;
+    machine.adapter(0).activate(1, LID)?;
+    send(&machine, 1)?;
+    machine.finish()?;
+    let [event] = &machine.kernel().take_etw_events()[..] else {
+        panic!("not one event")
+    };
+    assert_eq!(take_name(&mut &event.provider_metadata[2..]), "Mlx4Bus");
+    // EventSource's hash of that name, computed apart from the tracelogging crate.
+    assert_eq!(
+        event.provider,
+        Guid::from_u128(0x7067117e_52e3_522f_db6a_f4c56abd3fa2)
+    );
+    Ok(())
+}
+
+#[test]
+fn keys_are_masked_unless_show_keys_is_set() -> Result<()> {
+    const KEY: u64 = 0x1122_3344_5566_7788;
+    for show in [false, true] {
+        let machine = active(Machine::builder().set("ShowKeys", show.into()));
+        machine.kernel().set_etw_session(EVERYTHING)?;
+        let mut mad = Mad::get(class::SUBN_LID_ROUTED, 0x15, 0, 1);
+        mad.set_m_key(KEY);
+        machine.adapter(0).open_port(1)?.send(9, &mad)?;
+        let packet = &events(&machine)?[0].fields["Packet"];
+        assert_eq!(
+            packet.windows(8).any(|bytes| bytes == KEY.to_be_bytes()),
+            show
+        );
+        machine.finish()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_session_for_errors_gets_only_failed_completions() -> Result<()> {
+    const ERROR_LEVEL: u8 = 2;
+    let machine = active(Machine::builder());
+    machine
+        .kernel()
+        .set_etw_session(Some((ERROR_LEVEL, u64::MAX)))?;
+    machine.adapter(0).inject(Event::FailNextSend {
+        port: 1,
+        qp: 1,
+        syndrome: 4,
+    });
+    send(&machine, 0x55)?;
+    let [failure] = &events(&machine)?[..] else {
+        panic!("not one event")
+    };
+    assert_eq!(failure.name, "Failure");
+    assert_eq!(
+        [failure.number("RequestId"), failure.number("Syndrome")],
+        [0x55, 4]
+    );
+    Ok(machine.finish()?)
+}
+
+#[test]
+fn a_slow_debugger_does_not_cost_etw_any_record() -> Result<()> {
+    let builder = Machine::builder()
+        .set("StatFlags", 0x7f)
+        .set("TraceRecords", 256);
+    let machine = active(builder.kernel(|kernel| kernel.debugger_baud = Some(115_200)));
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    let child = machine.adapter(0).child_driver(1)?;
+    let to = mlx4_bus_interface::Address {
+        lid: 9,
+        qpn: 1,
+        ..Default::default()
+    };
+    for _ in 0..10 {
+        assert_eq!(
+            child
+                .post(
+                    1,
+                    &vec![
+                        Work {
+                            to,
+                            ..Work::default()
+                        };
+                        50
+                    ]
+                )?
+                .count,
+            50
+        );
+    }
+    drop(child);
+    machine.finish()?;
+    assert!(mlx4_tests::trace_text::lost(&machine.take_debug_text()) > 0);
+    let events = machine.kernel().take_etw_events();
+    assert!(
+        events
+            .iter()
+            .map(|event| Decoded::new(event).number("Sequence"))
+            .eq(1..=500)
+    );
+    Ok(())
+}
