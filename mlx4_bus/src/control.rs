@@ -31,10 +31,7 @@ pub fn expose(device: Device) -> Result {
 }
 
 /// The context of an open handle.
-pub struct OpenHandle {
-    session: Session<Host>,
-    closed: AtomicBool,
-}
+pub struct OpenHandle(Session<Host>);
 
 context_type!(OpenHandle, c"MLX4_HANDLE");
 
@@ -131,15 +128,12 @@ fn dispatch(device: &DeviceContext, request: &mut Request) -> core::result::Resu
         return Err(Error::REMOVED);
     }
     let handle = request.file::<OpenHandle>().ok_or(Error::UNKNOWN_CODE)?;
-    if handle.closed.load(SeqCst) {
-        return Err(Error::CANCELLED);
-    }
     let call = request
         .buffered()
         .map_err(|status| Error(status.cast_unsigned()))?;
     mlx4_control::dispatch(
         &device.adapter,
-        &handle.session,
+        &handle.0,
         device.host(),
         call.code,
         call.buffer,
@@ -180,15 +174,11 @@ impl FileEvents for DeviceContext {
 
     fn open(&self) -> Result<Shared<OpenHandle>> {
         let session = Session::new(&self.adapter).ok_or(Failure::no_memory("opening a session"))?;
-        Shared::new(OpenHandle {
-            session,
-            closed: AtomicBool::new(false),
-        })
+        Shared::new(OpenHandle(session))
     }
 
     fn close(&self, handle: &OpenHandle) {
-        handle.closed.store(true, SeqCst);
-        handle.session.close(&self.adapter);
+        handle.0.close(&self.adapter);
         // The framework misses a request that is between two queues just now.
         self.host().requests.wake();
     }
