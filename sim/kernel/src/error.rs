@@ -105,3 +105,41 @@ impl fmt::Display for Violation {
             .try_for_each(|frame| write!(f, "\n    at {frame}"))
     }
 }
+
+impl Violation {
+    pub(crate) fn new(rule: Rule, message: String) -> Box<Self> {
+        Box::new(Self {
+            rule,
+            message,
+            context: None,
+            stack: Vec::new(),
+        })
+    }
+}
+
+impl From<Box<Violation>> for Error {
+    fn from(violation: Box<Violation>) -> Self {
+        Self::Stopped(violation)
+    }
+}
+
+/// The result of anything that the driver can get wrong. An error stops the machine.
+pub(crate) type Step<T> = Result<T, Box<Violation>>;
+
+/// A [`Violation`] of a [`Rule`], with a formatted message.
+macro_rules! broken {
+    ($rule:ident, $($message:tt)+) => {
+        $crate::Violation::new($crate::Rule::$rule, format!($($message)+))
+    };
+}
+
+/// Returns a [`Violation`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($violation:tt)+) => {
+        if !$condition {
+            return Err($crate::error::broken!($($violation)+).into());
+        }
+    };
+}
+
+pub(crate) use {broken, ensure};

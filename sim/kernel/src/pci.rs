@@ -45,4 +45,8 @@ pub trait PciDevice: Any + Send {
     fn run(&mut self, bus: &mut dyn Bus);
     /// The slot lost power (sleep, shutdown or unplugging): return to the power-on state.
     fn power_cycle(&mut self, bus: &mut dyn Bus);
+    /// What the device may still use this range of bus addresses for. Asked when it is freed.
+    fn holds(&self, _address: u64, _length: usize) -> Option<String> {
+        None
+    }
 }

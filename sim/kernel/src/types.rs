@@ -114,10 +114,6 @@ impl RegistryValue {
 pub enum RegistryKey {
     /// The service's `Parameters`.
     Parameters,
-    /// The driver's persistent state.
-    PersistentState,
-    /// A device's hardware key.
-    Hardware(DeviceId),
 }
 
 /// Something that Plug and Play does to one device.
@@ -139,6 +135,10 @@ pub enum PnpEvent {
     SurpriseRemove,
     /// Surprise removal of a device that has gone: its registers read as ones.
     Unplug,
+    /// This device alone goes to D3 and loses power.
+    Sleep,
+    /// It comes back to D0.
+    Wake,
 }
 
 /// A change of the whole machine's power state.
@@ -150,7 +150,7 @@ pub enum PowerEvent {
     Hibernate,
     /// Back to S0 from `Sleep` or `Hibernate`.
     Wake,
-    /// S5. Devices leave D0 for good and are not removed. The machine can only be dropped.
+    /// S5. Devices leave D0 for good and are not removed.
     Shutdown,
 }
 
@@ -172,7 +172,7 @@ pub enum DeviceState {
 }
 
 /// A raw child device that the driver has reported.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Child {
     /// Its WDFDEVICE.
     pub handle: u64,
@@ -247,8 +247,6 @@ pub struct EtwEvent {
 pub struct CrashDump {
     /// Secondary dump data, by tag.
     pub secondary: Vec<(Guid, Vec<u8>)>,
-    /// Triage data blocks, by address.
-    pub triage: Vec<(u64, Vec<u8>)>,
 }
 
 /// The longest run of one kind of callback.
