@@ -198,7 +198,7 @@ pub struct Icm {
 impl Icm {
     /// A line through two sizes that real cards were given, and what they asked for in return.
     pub fn auxiliary_pages(size: u64) -> u64 {
-        2101 + size.saturating_sub(4 << 30).div_ceil(1_856_000)
+        2045 + size.saturating_sub(4 << 30).div_ceil(1_856_000)
     }
 
     pub fn pages(&self, area: Area) -> u64 {

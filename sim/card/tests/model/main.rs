@@ -1,0 +1,9 @@
+//! The model against a small driver whose numbers are written out, so that it shares no layout with
+//! the model or with the real driver.
+
+mod agents;
+mod faults;
+mod host;
+mod queues;
+mod rig;
+mod rules;
