@@ -101,7 +101,7 @@ fn provoke(rule: Rule) -> Vec<Rig> {
         ],
         Rule::AreaSize => vec![
             slipping((Opcode::MAP_FA, 12, 0x80_0000 | 10)),
-            slipping((Opcode::MAP_ICM_AUX, 12, 0x100_0000 | 11)),
+            slipping((Opcode::MAP_ICM_AUX, 12, 0x100_0000 | 10)),
         ],
         Rule::IcmLayout => vec![
             slipping((Opcode::INIT_HCA, 0x34, 0x1007)),
