@@ -82,6 +82,7 @@ layout! {
         UAR_PAGE = word(0x0c, 23, 0),
         QPN = word(0x10, 23, 0),
         PKEY_INDEX = byte(0x1b, 6, 0),
+        COUNTER_INDEX = byte(0x1c, 7, 0),
         SCHEDULE_QUEUE = byte(0x38, 7, 0),
         ACK_FREQUENCY = word(0x70, 31, 28),
         SEND_PSN = word(0x78, 23, 0),
@@ -132,6 +133,7 @@ pub fn write_all_memory(context: &mut [u8], mpt_index: u32, pd: u32) {
     mpt::INVALIDATION.set(context, 3_u8);
     mpt::PD.set(context, pd);
     mpt::LENGTH.set(context, u64::MAX);
+    mpt::LOG_PAGE_SIZE.set(context, crate::PAGE.ilog2());
 }
 
 /// Describes an armed event queue on interrupt vector 0.
@@ -194,6 +196,7 @@ impl SpecialQp {
         const MLX_TRANSPORT: u8 = 7;
         const MIGRATED: u8 = 3;
         const MTU_4096: u8 = 5;
+        const NO_COUNTER: u8 = 0xff;
         const SETS_PKEY_INDEX_AND_QKEY: u8 = 0x30;
         if transition == Opcode::RST2INIT_QP {
             word(0, 31, 0).set(mailbox, SETS_PKEY_INDEX_AND_QKEY);
@@ -208,6 +211,7 @@ impl SpecialQp {
             Opcode::INIT2RTR_QP => {
                 let queue: u8 = if self.number == 0 { 0x3f } else { 0x83 };
                 qp::SCHEDULE_QUEUE.set(context, queue | u8::from(self.port == 2) << 6);
+                qp::COUNTER_INDEX.set(context, NO_COUNTER);
                 QpState::READY_TO_RECEIVE
             }
             _ => QpState::READY_TO_SEND,

@@ -114,8 +114,8 @@ impl<P: Platform> Adapter<P> {
     /// Does the work that needs firmware commands: the MAD agent, link polling and the watchdog.
     /// Safe at any time and from several threads; one call does a bounded amount.
     pub fn service(&self) {
-        if self.state() == State::Running && self.with_card(|card| card.serve()) {
-            self.platform.request_service();
+        if self.state() == State::Running {
+            self.with_card(|card| card.serve());
         }
     }
 

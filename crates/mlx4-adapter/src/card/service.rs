@@ -11,15 +11,13 @@ use crate::{Fault, Platform, Qp, State};
 const AGENT_BUDGET: usize = 16;
 
 impl<P: Platform> Card<'_, P> {
-    /// Returns whether work is left.
-    pub fn serve(&mut self) -> bool {
-        if !self.is_running() {
-            return false;
-        }
-        self.take_turn().unwrap_or_else(|fault| {
+    /// Work that is left over asks for another turn by itself.
+    pub fn serve(&mut self) {
+        if self.is_running()
+            && let Err(fault) = self.take_turn()
+        {
             self.fail(fault);
-            false
-        })
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -27,7 +25,7 @@ impl<P: Platform> Card<'_, P> {
     }
 
     /// Fails only if the card must be restarted.
-    fn take_turn(&mut self) -> Result<bool, Fault> {
+    fn take_turn(&mut self) -> Result<(), Fault> {
         self.control.fault.map_or(Ok(()), Err)?;
         let mut news = self.adapter.events.take_news();
         if news.overflowed || news.failed_cq.is_some() {
@@ -46,7 +44,6 @@ impl<P: Platform> Card<'_, P> {
         }
         self.mask_storms(news.storms)?;
 
-        let mut has_more = false;
         for port in self.served_ports() {
             let news_of_port = of_port(&mut news.ports, port);
             if news.overflowed {
@@ -54,15 +51,13 @@ impl<P: Platform> Card<'_, P> {
                 (news_of_port.info_changed, news_of_port.tables_changed) = (true, true);
                 self.drain_completions(port);
             }
-            has_more |= self.serve_port(port, *news_of_port)?;
+            self.serve_port(port, *news_of_port)?;
         }
-        self.watch()?;
-        Ok(has_more)
+        self.watch()
     }
 
-    fn serve_port(&mut self, port: u8, news: PortNews) -> Result<bool, Fault> {
+    fn serve_port(&mut self, port: u8, news: PortNews) -> Result<(), Fault> {
         let adapter = self.adapter;
-        adapter.on_port(port, |port| port.has_backlog() && port.poll(adapter));
         for (qp, has_failed) in Qp::ALL.into_iter().zip(news.failed_qps) {
             self.recover_from_errors(port, qp, has_failed)?;
         }
@@ -74,10 +69,13 @@ impl<P: Platform> Card<'_, P> {
         }
         self.attempt(|card| card.announce_manager(port))?;
         for _ in 0..AGENT_BUDGET {
-            if !self.is_running() || self.attempt(|card| card.do_agent_job(port))? == Some(false) {
-                return Ok(false);
+            let had_job =
+                self.is_running() && self.attempt(|card| card.do_agent_job(port))? != Some(false);
+            adapter.on_port(port, |port| port.poll_backlog(adapter));
+            if !had_job {
+                break;
             }
         }
-        Ok(true)
+        Ok(())
     }
 }

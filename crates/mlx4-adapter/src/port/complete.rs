@@ -38,7 +38,7 @@ impl<P: Platform> Port<P> {
 
     /// Handles completions until the queue is empty and armed, or else leaves a backlog for the
     /// service thread; so a flood of MADs cannot hold a processor at `DISPATCH_LEVEL`. Returns
-    /// whether there is a backlog.
+    /// whether it ran out of budget.
     pub fn poll(&mut self, adapter: &Adapter<P>) -> bool {
         let mut budget = BUDGET;
         while let Some(queues) = self.queues.as_mut().filter(|_| self.is_open) {
@@ -49,24 +49,29 @@ impl<P: Platform> Port<P> {
             {
                 budget -= 1;
                 self.complete(adapter, &entry, address);
-            } else if budget == 0 || !queue.arm(&adapter.platform) {
-                // After arming, the loop looks once more: an entry may have come in between.
-                queue.has_backlog = budget == 0;
+                continue;
+            }
+            // The agent looks again after each reply, which spares the reply's interrupt.
+            queue.has_backlog = budget == 0 || !self.agent_jobs.is_empty();
+            // After arming, look once more: an entry may have come in between.
+            if queue.has_backlog || !queue.arm(&adapter.platform) {
                 self.wakeups.service |= queue.has_backlog;
-                adapter
-                    .statistics
-                    .port(self.number)
-                    .add(QueueCounter::Completions, queue.progress());
-                return queue.has_backlog;
+                let totals = adapter.statistics.port(self.number);
+                totals.add(QueueCounter::Completions, queue.progress());
+                break;
             }
         }
-        false
+        budget == 0
     }
 
-    pub fn has_backlog(&self) -> bool {
-        self.queues
+    pub fn poll_backlog(&mut self, adapter: &Adapter<P>) {
+        if self
+            .queues
             .as_ref()
             .is_some_and(|queues| queues.completions.has_backlog)
+        {
+            self.poll(adapter);
+        }
     }
 
     fn complete(&mut self, adapter: &Adapter<P>, entry: &[u8; ENTRY_BYTES], address: u64) {

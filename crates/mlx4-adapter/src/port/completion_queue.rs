@@ -22,7 +22,7 @@ const ARM_RECORD: usize = CONSUMED_RECORD + 4;
 pub struct CompletionQueue<P: Platform> {
     pub memory: P::Dma,
     pub cqn: u32,
-    /// A pass ran out of budget, and left the rest to the service thread.
+    /// A pass has left the rest, and the arming, to the service thread.
     pub has_backlog: bool,
     consumed: u32,
     reported: Accumulator,
