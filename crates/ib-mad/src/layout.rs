@@ -139,7 +139,10 @@ impl Layout {
         let end = base + (spec.offset + spec.width).div_ceil(8) as isize;
         let inside = |at: isize| (at.max(0) as usize).max(window.start).min(window.end);
         let bytes = inside(start)..inside(end);
-        (!bytes.is_empty()).then(|| Placed {
+        // A table's last record is whole, so a field that its stated length cuts is not in use.
+        let overruns_table =
+            self.stride.is_some() && window.end < MAD_SIZE && end > window.end as isize;
+        (!bytes.is_empty() && !overruns_table).then(|| Placed {
             spec,
             part,
             is_partial: self.stride.is_some() && bytes.len() as isize != end - start,

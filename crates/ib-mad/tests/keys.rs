@@ -153,3 +153,12 @@ fn records_are_numbered_across_segments() {
         [part(44), part(20)]
     );
 }
+
+#[test]
+fn a_key_that_the_tables_length_cuts_is_left_out() {
+    let mut mad = segments(0x12, 72, &[0; 72 + 7]).remove(0);
+    mad.0[SA_DATA + 72 + 7] = 0xee;
+    let before = text(&mad, Keys::Masked);
+    mad.mask_keys();
+    assert_eq!(text(&mad, Keys::Masked), before);
+}

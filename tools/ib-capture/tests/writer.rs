@@ -1,4 +1,4 @@
-//! What the writer makes, as tshark and capinfos read it.
+//! What the writer makes, as tshark reads it.
 
 use std::process::Command;
 
@@ -7,6 +7,7 @@ use ib_mad::{Keys, Mad, attribute, class};
 use ib_wire::{UdAddress, UdHeader};
 use tempfile::NamedTempFile;
 
+const TSHARK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/bin/tshark");
 const TIME_NS: u64 = 1_700_000_000_123_456_789;
 const KEY: u64 = 0xdec0_ded5_ec2e_7ab1;
 const FIRST: Origin = Origin {
@@ -47,12 +48,14 @@ fn capture(keys: Keys) -> NamedTempFile {
 }
 
 fn tshark(file: &NamedTempFile, fields: &[&str]) -> Vec<String> {
-    let mut command = Command::new("tshark");
+    let mut command = Command::new(TSHARK);
     command
         .args(["-T", "fields", "-E", "separator=,", "-r"])
         .arg(file.path());
     command.args(fields.iter().flat_map(|field| ["-e", field]));
-    let output = command.output().expect("tshark is installed");
+    let output = command
+        .output()
+        .expect("`cargo xtask test` has set up tshark");
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout)
         .unwrap()

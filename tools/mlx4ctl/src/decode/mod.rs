@@ -5,21 +5,21 @@ mod exchanges;
 mod json;
 mod listing;
 mod output;
+mod pipe;
 mod progress;
 mod ring;
 mod source;
 mod summary;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use crate::cli::Global;
-use crate::table::WARNING;
+use crate::stop;
 use event::{Event, Selection};
 use exchanges::{Exchanges, Fate, Reply};
-#[allow(unused_imports)]
 pub use json::mad_json;
 use listing::Listing;
 use source::{Consumer, Totals};
@@ -52,6 +52,8 @@ pub struct Args {
     /// Give times in seconds since 1970, not since the first MAD
     #[arg(long)]
     epoch: bool,
+    #[command(flatten)]
+    conditions: crate::filter::Conditions,
 }
 
 /// One way to present what was read.
@@ -67,13 +69,10 @@ trait View {
 pub fn run(args: &Args, global: &Global) -> Result<()> {
     let selection = Selection {
         adapter: global.adapter,
-        filter: mlx4_trace::Filter::default(),
+        filter: args.conditions.filter(global.port)?.unwrap_or_default(),
     };
-    let keys = if global.show_keys {
-        ib_mad::Keys::Shown
-    } else {
-        ib_mad::Keys::Masked
-    };
+    let keys = global.keys();
+    stop::on_ctrl_c()?;
     if args.summary {
         Pipeline::new(args, selection, Summary::new(global.json))?.run(args)
     } else {
@@ -117,9 +116,7 @@ impl<V: View> Pipeline<V> {
         {
             totals.warn("MADs whose adapter and port the capture does not record were left out");
         }
-        for warning in &totals.warnings {
-            writeln!(anstream::stderr(), "{WARNING}warning:{WARNING:#} {warning}")?;
-        }
+        totals.warnings.iter().for_each(crate::output::warn);
         totals.failure.map_or(Ok(()), Err)
     }
 }

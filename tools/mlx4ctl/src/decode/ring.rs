@@ -9,6 +9,7 @@ use mlx4_trace::{Kind, Record, SavedRing};
 
 use super::event::{Body, Datagram, Event};
 use super::source::{Consumer, Totals};
+use crate::stop;
 
 pub struct Ring<'a> {
     header: SavedRing,
@@ -71,7 +72,7 @@ impl Cells {
         consumer: &mut impl Consumer,
     ) -> io::Result<()> {
         let mut cell = [0; Record::SIZE];
-        for sequence in sequences.clone() {
+        for sequence in sequences.clone().take_while(|_| !stop::requested()) {
             match from.read_exact(&mut cell) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     self.cut_off += sequences.end - sequence;

@@ -10,8 +10,10 @@ use ib_mad::{MAD_HEADER_SIZE, MAD_SIZE, Mad};
 use mlx4_trace::{Direction, SavedRing};
 
 use super::event::{Body, Datagram, Event};
+use super::pipe::Pipe;
 use super::progress::Progress;
 use super::ring;
+use crate::stop;
 
 /// Takes what a source yields. Its errors are those of the output.
 pub trait Consumer {
@@ -56,7 +58,7 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
                 !io::stdin().is_terminal(),
                 "it is a terminal; pipe a capture in, or name a file"
             );
-            Box::new(io::stdin().lock())
+            Box::new(Pipe::stdin())
         } else {
             ensure!(!path.is_dir(), "it is a directory");
             Box::new(Progress::new(File::open(path)?, show_progress))
@@ -83,6 +85,8 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
             return Err(failure.context(cannot_read()));
         }
         totals.failure = Some(failure.context(format!("cannot read all of {name}")));
+    } else if stop::requested() {
+        totals.warn(format!("interrupted after {} frames", totals.frames));
     } else if totals.mads == 0 {
         totals.warn(format!(
             "{name} holds no MAD among its {} frames",
@@ -95,7 +99,7 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
 fn read_capture(mut reader: Reader<'_>, consumer: &mut impl Consumer) -> io::Result<Totals> {
     let mut totals = Totals::default();
     let mut short = 0_u64;
-    loop {
+    while !stop::requested() {
         match reader.next_packet() {
             Ok(Some(packet)) => {
                 if packet.lost > 0 {
@@ -107,6 +111,7 @@ fn read_capture(mut reader: Reader<'_>, consumer: &mut impl Consumer) -> io::Res
                 }
             }
             Ok(None) => break,
+            Err(_) if stop::requested() => break,
             Err(error @ Error::CutOff { .. }) => {
                 totals.warn(format!(
                     "{error}; the {} whole frames before it were read",
