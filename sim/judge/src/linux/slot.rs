@@ -1,0 +1,186 @@
+//! The card in the guest's PCI slot: its DMA, interrupts, clock and cable.
+
+use std::{
+    fs::File,
+    io::Write,
+    os::unix::{fs::FileExt, net::UnixStream},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use mlx4_card::{Activity, Card, DmaFault, Fate, Host, MsixMessage, Packet, Violation};
+use mlx4_fabric::{LinkState, PortStatus};
+
+use crate::journal::Journal;
+
+/// Where a q35 machine wires pin A of slot 4.
+const INTX_INPUT: &str = "/machine/q35/ioapic unnamed-gpio-in 20";
+
+/// A piece of the guest's memory, as a piece of a file that QEMU has mapped.
+pub struct Ram {
+    pub address: u64,
+    pub size: u64,
+    pub file: File,
+    pub offset: u64,
+}
+
+pub struct Board {
+    started: Instant,
+    skipped: Duration,
+    qtest: UnixStream,
+    pub ram: Vec<Ram>,
+    /// The cable of port 1.
+    pub link: Option<mlx4_fabric::Link>,
+    pub journal: Journal,
+    pub violations: Vec<Violation>,
+}
+
+pub struct Contents {
+    pub card: Card,
+    pub board: Board,
+    /// The end of the last reset, which is the one wait that is not skipped: Linux's own wait for
+    /// it is measured.
+    reset_ends: Duration,
+}
+
+#[derive(Clone)]
+pub struct Slot(Arc<(Mutex<Contents>, Condvar)>);
+
+impl Slot {
+    pub fn new(card: Card, qtest: UnixStream) -> Self {
+        let board = Board {
+            started: Instant::now(),
+            skipped: Duration::ZERO,
+            qtest,
+            ram: Vec::new(),
+            link: None,
+            journal: Journal::default(),
+            violations: Vec::new(),
+        };
+        Self(Arc::new((
+            Mutex::new(Contents {
+                card,
+                board,
+                reset_ends: Duration::ZERO,
+            }),
+            Condvar::new(),
+        )))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Acts on the card, then moves its clock over whatever it has begun.
+    pub fn with_card<R>(&self, action: impl FnOnce(&mut Card, &mut dyn Host) -> R) -> R {
+        let Contents {
+            card,
+            board,
+            reset_ends,
+        } = &mut *self.lock();
+        let resets = card.statistics().resets;
+        let result = action(card, board);
+        if card.statistics().resets != resets {
+            *reset_ends = card.next_deadline().unwrap_or_default();
+        }
+        while let Some(deadline) = card
+            .next_deadline()
+            .filter(|deadline| deadline > reset_ends)
+        {
+            board.skipped += deadline.saturating_sub(board.now());
+            card.poll(board);
+        }
+        self.0.1.notify_all();
+        result
+    }
+
+    /// Says whether the condition came true in time.
+    pub fn wait_until(&self, limit: Duration, mut done: impl FnMut(&Board) -> bool) -> bool {
+        let waited = self
+            .0
+            .1
+            .wait_timeout_while(self.lock(), limit, |contents| !done(&contents.board));
+        !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
+    }
+}
+
+impl mlx4_fabric::Port for Slot {
+    fn receive(&self, packet: &[u8]) {
+        let mut packet = packet.to_vec();
+        mlx4_card::seal(&mut packet);
+        self.with_card(|card, host| card.receive(host, 1, &packet));
+    }
+
+    fn status(&self) -> PortStatus {
+        self.lock()
+            .card
+            .port(1)
+            .map_or_else(PortStatus::default, |port| PortStatus {
+                state: LinkState::from_code(port.state as u8),
+                lid: port.lid,
+                lmc: port.lmc,
+                sm_lid: port.sm_lid,
+            })
+    }
+}
+
+impl Board {
+    fn locate(&self, address: u64, length: usize) -> Result<(&File, u64), DmaFault> {
+        let mut places = self
+            .ram
+            .iter()
+            .filter_map(|ram| Some((ram, address.checked_sub(ram.address)?)));
+        let (ram, offset) = places
+            .find(|(ram, offset)| offset.saturating_add(length as u64) <= ram.size)
+            .ok_or(DmaFault)?;
+        Ok((&ram.file, ram.offset + offset))
+    }
+
+    fn tell_qemu(&mut self, line: String) {
+        // This fails only once QEMU has gone, which the console reports.
+        let _ = self.qtest.write_all(line.as_bytes());
+    }
+}
+
+impl Host for Board {
+    fn now(&self) -> Duration {
+        self.started.elapsed() + self.skipped
+    }
+
+    fn dma_read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), DmaFault> {
+        let (file, offset) = self.locate(address, buffer.len())?;
+        file.read_exact_at(buffer, offset).map_err(|_| DmaFault)
+    }
+
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+        let (file, offset) = self.locate(address, data.len())?;
+        file.write_all_at(data, offset).map_err(|_| DmaFault)
+    }
+
+    fn message_interrupt(&mut self, _vector: u16, message: MsixMessage) {
+        self.tell_qemu(format!(
+            "writel {:#x} {:#x}\n",
+            message.address, message.data
+        ));
+    }
+
+    fn line_interrupt(&mut self, asserted: bool) {
+        self.tell_qemu(format!("set_irq_in {INTX_INPUT} {}\n", u8::from(asserted)));
+    }
+
+    fn transmit(&mut self, packet: &Packet<'_>) {
+        self.journal.transmit(packet);
+        if let (Some(link), 1, Fate::Wire) = (&self.link, packet.port, packet.fate) {
+            link.transmit(packet.bytes);
+        }
+    }
+
+    fn violation(&mut self, violation: Violation) {
+        self.violations.push(violation);
+    }
+
+    fn observe(&mut self, activity: &Activity<'_>) {
+        let now = self.now();
+        self.journal.observe(now, activity);
+    }
+}

@@ -1,0 +1,122 @@
+//! The built `mlx4_bus.sys`, driving the card model in the simulator.
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use mlx4_card::{Card, Host};
+use mlx4_ioctl::mad::{Address, SendMad};
+use mlx4_kernel::Image;
+use mlx4sim::{Adapter, Machine, lock};
+
+use crate::{
+    Setup,
+    journal::{Entry, Journal, Send},
+    packet::class,
+    script::{self, Recording, Request, Subject},
+};
+
+/// In simulated time.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Records the driver through the script. Its programs send the MADs that Linux's did.
+pub fn run(driver: &Path, setup: Setup, linux: &Recording) -> Result<Recording> {
+    let image = Image::open(driver).with_context(|| format!("opening {}", driver.display()))?;
+    let machine = Machine::builder()
+        .image(&image)
+        .intx(setup.intx)
+        .card(|card| *card = setup.card())
+        .build()?;
+    let journal = Arc::new(Mutex::new(Journal::default()));
+    let (for_activity, for_packets) = (journal.clone(), journal.clone());
+    machine
+        .adapter(0)
+        .observe(move |time, activity| lock(&for_activity).observe(time, activity));
+    machine
+        .adapter(0)
+        .on_send(move |_, packet| lock(&for_packets).transmit(packet));
+    let mut ours = Ours {
+        machine,
+        journal,
+        linux,
+    };
+    script::record(&mut ours).map_err(|error| match ours.machine.kernel().violation() {
+        // Whatever else went wrong followed from it.
+        Some(violation) => anyhow::anyhow!("{violation}"),
+        None => error.context(ours.machine.take_debug_text()),
+    })
+}
+
+struct Ours<'a> {
+    machine: Machine,
+    journal: Arc<Mutex<Journal>>,
+    linux: &'a Recording,
+}
+
+impl Ours<'_> {
+    fn adapter(&self) -> &Adapter {
+        self.machine.adapter(0)
+    }
+}
+
+impl Subject for Ours<'_> {
+    fn start(&mut self) -> Result<()> {
+        self.adapter().enable()?;
+        Ok(self.adapter().settle()?)
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        Ok(self.machine.finish()?)
+    }
+
+    fn with_card<R>(&mut self, action: impl FnOnce(&mut Card, &mut dyn Host) -> R) -> R {
+        self.adapter().with_card(action)
+    }
+
+    fn journal<R>(&mut self, read: impl FnOnce(&[Entry]) -> R) -> R {
+        read(&lock(&self.journal).entries)
+    }
+
+    fn wait_until(&mut self, done: impl Fn(&[Entry]) -> bool) -> Result<bool> {
+        Ok(self
+            .machine
+            .kernel()
+            .run_until(PATIENCE, || done(&lock(&self.journal).entries))?)
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        Ok(self.machine.kernel().advance(Duration::from_millis(20))?)
+    }
+
+    fn request(&mut self, request: &Request) -> Result<()> {
+        let exchange = self
+            .linux
+            .exchanges
+            .iter()
+            .find(|exchange| exchange.name == request.name);
+        let mut mad = exchange
+            .and_then(|exchange| exchange.sends().find_map(Send::mad))
+            .context(request.name)?
+            .0;
+        if mad[1] == class::DIRECTED {
+            // As the program gave it, before Linux advanced the hop pointer.
+            mad[6] = 0;
+        }
+        let Request { lid, qp, sl, .. } = *request;
+        let qkey = if qp == 0 { 0 } else { 0x8001_0000 };
+        self.adapter().open_port(1)?.call(&SendMad {
+            address: Address {
+                lid,
+                qp,
+                sl,
+                qkey,
+                ..Address::default()
+            },
+            mad,
+        })?;
+        Ok(())
+    }
+}
