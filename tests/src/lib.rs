@@ -7,7 +7,6 @@
 //!
 //! Helpers panic with an explanation instead of returning errors.
 
-pub mod g_stat;
 mod mlx4ctl;
 mod paths;
 mod run;
@@ -15,6 +14,7 @@ pub mod trace_text;
 pub mod tshark;
 
 pub use mlx4ctl::Mlx4ctl;
+pub use mlx4sim::g_stat;
 pub use paths::{checkout, data, program, tool};
 pub use run::{Outcome, Run, finish, wait_until};
 

@@ -1,5 +1,7 @@
 //! What kind of machine the host pretends to be.
 
+use std::time::Duration;
+
 /// How simulated time relates to real time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {
@@ -21,6 +23,9 @@ pub struct Config {
     pub seed: u64,
     /// How time passes.
     pub clock: Clock,
+    /// Waits this short are skipped at the end of each call, so that it returns with its
+    /// consequences done. With zero, a call can return in the middle of a firmware command.
+    pub settling_time: Duration,
     /// The speed of the debugger's serial line. Each print stops every processor while it is sent.
     pub debugger_baud: Option<u32>,
     /// Larger common buffers are refused, as on a machine with fragmented memory.
@@ -35,6 +40,7 @@ impl Default for Config {
             processors: 8,
             seed: 1,
             clock: Clock::Manual,
+            settling_time: Duration::from_millis(1),
             debugger_baud: None,
             largest_common_buffer: 256 * 1024,
             service: "mlx4_bus".to_owned(),

@@ -20,7 +20,9 @@
 //! # }
 //! ```
 
+pub mod devfund;
 mod driver;
+pub mod g_stat;
 mod ioctl_server;
 mod machine;
 mod network;

@@ -14,7 +14,7 @@ use crate::{
 /// One simulated Windows machine. Clones share it, and any thread may call it.
 ///
 /// The driver runs on the thread of whoever calls. Each call that gives the machine work returns
-/// once the machine is idle again, having skipped waits of up to a millisecond. A [`DeviceId`]
+/// once the machine is idle again, having skipped waits of up to [`Config::settling_time`]. A [`DeviceId`]
 /// that [`add_device`](Self::add_device) did not return makes a method panic.
 #[derive(Clone)]
 pub struct Kernel {

@@ -9,8 +9,6 @@ use crate::error::{Step, broken};
 use crate::host::{Host, State};
 use crate::{Clock, Config, Error, Image, Irql, Result, Violation};
 
-/// Waits this short are always skipped, so that a call returns with its consequences done.
-const SETTLING_TIME: Duration = Duration::from_millis(1);
 /// How long the outside world must have been quiet before a real-time clock skips: longer than
 /// a program waits for a reply.
 const QUIET_TIME: Duration = Duration::from_millis(250);
@@ -63,8 +61,8 @@ impl Machine {
     pub fn settle(&mut self) -> Result<()> {
         self.run()?;
         let horizon = {
-            let clock = &self.host.state().clock;
-            clock.wall().unwrap_or(clock.now()) + SETTLING_TIME
+            let State { clock, config, .. } = &*self.host.state();
+            clock.wall().unwrap_or(clock.now()) + config.settling_time
         };
         while let Some(due) = self.next_due().filter(|&due| due <= horizon) {
             self.host.state().clock.run_ahead_to(due);
@@ -170,7 +168,11 @@ impl Runner {
                     _ if state.scheduler.has_runnable_tasks() => {}
                     Some(target) if quiet || skip == Skip::Always => state.clock.skip_to(target),
                     Some(target)
-                        if Some(target) <= state.clock.wall().map(|wall| wall + SETTLING_TIME) =>
+                        if Some(target)
+                            <= state
+                                .clock
+                                .wall()
+                                .map(|wall| wall + state.config.settling_time) =>
                     {
                         state.clock.run_ahead_to(target);
                     }

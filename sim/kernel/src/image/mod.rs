@@ -22,8 +22,15 @@ impl Image {
     pub fn open(path: &Path) -> Result<Self> {
         let describe = |cause: String| Error::Image(format!("{}: {cause}", path.display()));
         let file = std::fs::read(path).map_err(|error| describe(error.to_string()))?;
-        let pe = Pe::parse(&file, path.with_extension("pdb")).map_err(describe)?;
-        Ok(Self(Arc::new(pe)))
+        let pdb = std::fs::read(path.with_extension("pdb")).unwrap_or_default();
+        Ok(Self(Arc::new(Pe::parse(&file, pdb).map_err(describe)?)))
+    }
+
+    /// The same from memory. `pdb` may be empty.
+    pub fn from_bytes(sys: &[u8], pdb: &[u8]) -> Result<Self> {
+        Ok(Self(Arc::new(
+            Pe::parse(sys, pdb.to_vec()).map_err(Error::Image)?,
+        )))
     }
 
     /// A driver whose code is part of this program.

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, Import as Thunk, PeFile64};
@@ -44,7 +43,8 @@ pub struct Pe {
     pub guard_dispatch_pointer: Option<usize>,
     /// With Control Flow Guard, a byte for each of the image's: not zero at a valid call target.
     pub call_targets: Option<Vec<u8>>,
-    pub pdb: PathBuf,
+    /// Empty if there is none.
+    pub pdb: Vec<u8>,
     /// The GUID that the PDB must carry.
     pub pdb_guid: Option<[u8; 16]>,
     pub globals: OnceLock<HashMap<String, usize>>,
@@ -61,13 +61,13 @@ fn require(condition: bool, otherwise: &str) -> Parsed<()> {
 }
 
 impl Pe {
-    pub fn parse(data: &[u8], pdb: PathBuf) -> Result<Self, String> {
+    pub fn parse(data: &[u8], pdb: Vec<u8>) -> Result<Self, String> {
         let file =
             PeFile64::parse(data).map_err(|error| format!("not an x64 PE file ({error})"))?;
         Self::from_file(&file, pdb).map_err(|error| error.to_string())
     }
 
-    fn from_file(file: &PeFile64, pdb: PathBuf) -> Parsed<Self> {
+    fn from_file(file: &PeFile64, pdb: Vec<u8>) -> Parsed<Self> {
         let machine = file.nt_headers().file_header().machine.get(LE);
         let header = file.nt_headers().optional_header();
         require(machine == pe::IMAGE_FILE_MACHINE_AMD64, "it is not for x64")?;

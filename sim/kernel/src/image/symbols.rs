@@ -1,7 +1,7 @@
 //! Stack walks by the image's unwind data, and names from its PDB.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::io::Cursor;
 
 use pdb_addr2line::ContextPdbData;
 use pdb_addr2line::pdb::{self, FallibleIterator, PDB, SymbolData};
@@ -74,8 +74,8 @@ impl Loaded {
 
 impl Image {
     /// The PDB, unless it is missing or belongs to another build.
-    fn open_pdb(&self) -> Option<PDB<'static, File>> {
-        let mut pdb = PDB::open(File::open(&self.0.pdb).ok()?).ok()?;
+    fn open_pdb(&self) -> Option<PDB<'_, Cursor<&[u8]>>> {
+        let mut pdb = PDB::open(Cursor::new(self.0.pdb.as_slice())).ok()?;
         let guid = Guid::from_u128(pdb.pdb_information().ok()?.guid.as_u128());
         (Some(guid.0) == self.0.pdb_guid).then_some(pdb)
     }
@@ -117,22 +117,42 @@ impl Image {
                 continue;
             };
             for frame in found.frames {
-                let function = frame
-                    .function
-                    .unwrap_or_else(|| format!("image+{offset:#x}"));
-                // The standard library's inlined helpers would bury the driver's own functions.
-                if ["core::", "alloc::", "enum2$<core::"]
-                    .iter()
-                    .any(|p| function.starts_with(p))
-                {
-                    continue;
+                let name = frame.function.map(|name| plain_name(&name));
+                let function = name.unwrap_or_else(|| format!("image+{offset:#x}"));
+                match frame.file.zip(frame.line) {
+                    // The standard library's inlined helpers would bury the driver's own functions.
+                    Some((file, _)) if file.starts_with("/rustc/") => {}
+                    Some((file, line)) => {
+                        let file = file.rsplit(['/', '\\']).next().unwrap_or_default();
+                        lines.push(format!("{function} ({file}:{line})"));
+                    }
+                    None => lines.push(function),
                 }
-                lines.push(match frame.file.zip(frame.line) {
-                    Some((file, line)) => format!("{function} ({file}:{line})"),
-                    None => function,
-                });
             }
         }
         lines
     }
+}
+
+/// A function's path, without the type arguments and keywords that the PDB adds.
+fn plain_name(name: &str) -> String {
+    let mut depth = 0;
+    let outside_arguments = |&c: &char| {
+        depth += i32::from(c == '<') - i32::from(c == '>');
+        depth == 0 && c != '>'
+    };
+    // A method of an enum has the form `enum2$<path>::method`.
+    let name = name
+        .split_once("enum2$<")
+        .filter(|(before, _)| !before.contains("::"))
+        .map_or(name.to_owned(), |(_, rest)| {
+            let (path, method) = rest.rsplit_once(">::").unwrap_or((rest, ""));
+            format!("{path}::{method}")
+        });
+    let plain: String = name.chars().filter(outside_arguments).collect();
+    plain
+        .split_whitespace()
+        .last()
+        .unwrap_or_default()
+        .to_owned()
 }

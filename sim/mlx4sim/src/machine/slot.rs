@@ -132,6 +132,10 @@ impl PciDevice for Slot {
         self.with_card(bus, |card, host| card.poll(host));
     }
 
+    fn holds(&self, address: u64, length: usize) -> Option<String> {
+        self.card.holds(address, length as u64).map(str::to_owned)
+    }
+
     fn power_cycle(&mut self, bus: &mut dyn Bus) {
         self.with_card(bus, |card, host| card.inject(host, Event::PowerLoss));
     }

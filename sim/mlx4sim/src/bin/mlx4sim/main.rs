@@ -37,12 +37,28 @@ enum Command {
     },
     /// Inside a run: make something happen to the machine or to an adapter
     Event(event::Options),
+    /// Rehearse the HLK's Device Fundamentals tests, and print a row for each
+    Devfund {
+        #[command(flatten)]
+        driver: driver::Choice,
+        #[command(flatten)]
+        options: mlx4sim::devfund::Options,
+    },
 }
 
 fn main() -> ExitCode {
     let (outcome, on_error) = match Command::parse() {
         Command::Run(options) => (run::run(&options), BAD_INPUT),
         Command::Post { file } => (post::ask(&file).map(|()| 0), FAILED),
+        Command::Devfund { driver, options } => {
+            let passed = driver
+                .load()
+                .and_then(|image| mlx4sim::devfund::run(&image, &options));
+            (
+                passed.map(|passed| if passed { 0 } else { RULE_BROKEN }),
+                BAD_INPUT,
+            )
+        }
         Command::Event(options) => (event::ask(options).map(|()| 0), FAILED),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -1,6 +1,6 @@
 //! `g_stat`, read from kernel memory as a debugger without types would.
 
-use mlx4sim::Machine;
+use crate::Machine;
 
 /// Where `dev` starts.
 pub const SLOTS_OFFSET: u64 = 0x20;
