@@ -191,7 +191,21 @@ fn a_full_send_queue_is_counted_but_not_shown_by_default() {
     let machine = machine();
     let child = machine.adapter(0).child_driver(1).unwrap();
     machine.adapter(0).inject(Event::StallSends);
-    let posted = child.post(1, &vec![Work::default(); 128]).unwrap();
+    let posted = child
+        .post(
+            1,
+            &vec![
+                Work {
+                    to: Address {
+                        qpn: 1,
+                        ..Address::default()
+                    },
+                    ..Work::default()
+                };
+                128
+            ],
+        )
+        .unwrap();
     assert_eq!(
         (posted.status, posted.count),
         (mlx4_bus_interface::status::QUEUE_FULL, 119)

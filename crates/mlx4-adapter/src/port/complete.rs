@@ -180,7 +180,9 @@ impl<P: Platform> Port<P> {
 
         let class = received.mad.class();
         totals.count_mad(MadCounter::Received, class);
-        let is_valid = length == MAD_SIZE && route::incoming(&mut received.mad, qp, self.number);
+        let is_valid = length == MAD_SIZE
+            && (qp == Qp::Smi) == (source.qpn == 0)
+            && route::incoming(&mut received.mad, qp, self.number);
         if !(is_valid && self.dispatch(totals, received, grh)) {
             totals.count_mad(MadCounter::Dropped, class);
         }

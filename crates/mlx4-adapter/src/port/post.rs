@@ -197,6 +197,10 @@ impl<P: Platform> Port<P> {
             to.route.is_none_or(|route| route.flow_label <= 0xf_ffff),
             "the flow label has more than 20 bits",
         )?;
+        require(
+            (send.qp == Qp::Smi) == (to.qpn == 0),
+            "QP0 exchanges packets with QP0, and no other QP does",
+        )?;
         let (virtual_lane, pkey_index) = match send.qp {
             Qp::Smi => (MANAGEMENT_VL, 0),
             Qp::Gsi => (self.link.lane(to.service_level), to.pkey_index),
