@@ -35,15 +35,19 @@ impl Flavor {
 
 /// Builds everything. With `wdk`, the driver is compiled against that kit's headers.
 pub fn all(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
-    driver(wdk)?;
-    linux_tools(flavor)?;
-    if flavor == Flavor::Release {
-        files::copy(&cross::mlx4ctl()?, &paths::package().join("mlx4ctl.exe"))?;
-        status(
-            "Built",
-            format_args!("the Windows package in {}", paths::package().display()),
-        );
+    match flavor {
+        Flavor::Dev => driver(wdk)?,
+        Flavor::Release => windows_package(wdk)?,
     }
+    linux_tools(flavor)
+}
+
+/// Builds the whole Windows package.
+pub fn windows_package(wdk: Option<&Path>) -> Result<()> {
+    driver(wdk)?;
+    let program = paths::package().join("mlx4ctl.exe");
+    files::copy(&cross::mlx4ctl()?, &program)?;
+    status("Packaged", program.display());
     Ok(())
 }
 
@@ -61,35 +65,43 @@ pub fn driver(wdk: Option<&Path>) -> Result<()> {
 
 fn linux_tools(flavor: Flavor) -> Result<()> {
     setup::ensure(&[Toolset::Fabric, Toolset::Tshark])?;
-    cargo("build", flavor)
-        .args(["--package=mlx4sim", "--package=mlx4ctl"])
-        .run()?;
-    for tool in ["mlx4sim", "mlx4ctl"] {
-        let built = paths::target().join(flavor.folder()).join(tool);
-        files::update_program(&paths::bin().join(tool), files::read(&built)?)?;
-    }
-    status(
-        "Built",
-        format_args!("mlx4sim and mlx4ctl in {}", paths::bin().display()),
-    );
-    Ok(())
+    programs(&["mlx4sim", "mlx4ctl"], flavor)
 }
 
-/// The command that builds and runs the program in `folder`, ready for its arguments.
-pub fn run_program(folder: &str, flavor: Flavor) -> Command {
-    let mut cargo = cargo("run", flavor);
-    cargo
-        .arg(format!("--manifest-path={folder}/Cargo.toml"))
-        .arg("--");
-    cargo
+/// Builds the judge, and returns the command that runs it.
+pub fn judge() -> Result<Command> {
+    setup::ensure(&[Toolset::Guest, Toolset::Fabric, Toolset::Tshark])?;
+    driver(None)?;
+    programs(&["mlx4-judge"], Flavor::Dev)?;
+    Ok(process::command(paths::bin().join("mlx4-judge")))
 }
 
-fn cargo(subcommand: &str, flavor: Flavor) -> Command {
+/// Builds what the benchmark measures, and returns the command that builds and runs it.
+pub fn bench() -> Result<Command> {
+    setup::ensure(&[Toolset::Valgrind])?;
+    judge()?;
+    linux_tools(Flavor::Release)?;
+    // The driver's profile, so that the portable code is compiled as it is in the image.
     let mut cargo = process::cargo();
-    cargo.args([subcommand, flavor.profile()]);
+    cargo.args(["run", "--profile=driver", "--package=mlx4-bench", "--"]);
+    Ok(cargo)
+}
+
+/// Builds packages that each have one program of the same name, into `target/bin`.
+fn programs(names: &[&str], flavor: Flavor) -> Result<()> {
+    let mut cargo = process::cargo();
+    cargo.args(["build", flavor.profile()]);
+    cargo.args(names.iter().map(|name| format!("--package={name}")));
     if flavor == Flavor::Release {
         // mlx4sim embeds this file. Without it, it reads the package's, which saves a rebuild.
         cargo.env("MLX4SIM_DRIVER", paths::package().join("mlx4_bus.sys"));
     }
-    cargo
+    cargo.run()?;
+    for name in names {
+        let built = paths::target().join(flavor.folder()).join(name);
+        let program = paths::bin().join(name);
+        files::update_program(&program, files::read(&built)?)?;
+        status("Built", program.display());
+    }
+    Ok(())
 }

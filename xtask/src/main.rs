@@ -36,7 +36,9 @@ enum Task {
         #[command(flatten)]
         headers: Headers,
     },
-    /// Build only the driver, into target/package
+    /// Build only the Windows package
+    Package(Headers),
+    /// Build only the driver: the package without mlx4ctl.exe
     Driver(Headers),
     /// Run clippy on the driver crate, with warnings denied
     ClippyDriver(Headers),
@@ -79,19 +81,14 @@ impl Task {
                 let flavor = if dev { Flavor::Dev } else { Flavor::Release };
                 build::all(flavor, headers.wdk.as_deref())
             }
+            Self::Package(headers) => build::windows_package(headers.wdk.as_deref()),
             Self::Driver(headers) => build::driver(headers.wdk.as_deref()),
             Self::ClippyDriver(headers) => DriverBuild::prepare(headers.wdk.as_deref())?.clippy(),
             Self::Test { stages } => test::run(&stages),
-            Self::Bench { arguments } => {
-                setup::ensure(&[Toolset::Guest, Toolset::Valgrind])?;
-                build::linux_tools_and_driver()?;
-                build::run_program("tools/bench", Flavor::Release)
-                    .args(arguments)
-                    .run()
-            }
+            Self::Bench { arguments } => build::bench()?.args(arguments).run(),
             Self::Setup { toolsets } if toolsets.is_empty() => setup::everything(),
             Self::Setup { toolsets } => setup::ensure(&toolsets),
-            Self::Judge { arguments } => test::judge(&arguments),
+            Self::Judge { arguments } => build::judge()?.args(arguments).run(),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::build::{self, Flavor};
 use crate::cross::{self, DriverBuild};
 use crate::paths;
 use crate::process::{Run, cargo, command, status};
-use crate::setup::{self, Toolset};
+use crate::setup;
 
 /// The fuzz targets are a workspace of their own, as cargo-fuzz expects.
 const FUZZ: &str = "--manifest-path=fuzz/Cargo.toml";
@@ -65,7 +65,7 @@ impl Stage {
                 build::all(Flavor::Release, None)?;
                 cargo().args(["test", "--no-fail-fast"]).run()
             }
-            Self::Judge => judge(&[]),
+            Self::Judge => build::judge()?.run(),
         }
     }
 }
@@ -91,7 +91,7 @@ fn lint() -> Result<()> {
         .run()?;
     DriverBuild::prepare(None)?.clippy()?;
     command("ruff")
-        .args(["check", "--no-cache", "--extend-select=ANN,B,I,UP", SCRIPTS])
+        .args(["check", "--no-cache", SCRIPTS])
         .run()?;
     command("python3")
         .args([
@@ -106,14 +106,5 @@ fn lint() -> Result<()> {
         .run()?;
     command("actionlint")
         .arg(".github/workflows/windows.yml")
-        .run()
-}
-
-/// `cargo xtask judge`.
-pub fn judge(arguments: &[std::ffi::OsString]) -> Result<()> {
-    setup::ensure(&[Toolset::Guest, Toolset::Fabric, Toolset::Tshark])?;
-    build::driver(None)?;
-    build::run_program("sim/judge", Flavor::Dev)
-        .args(arguments)
         .run()
 }

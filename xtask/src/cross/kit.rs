@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::KMDF_VERSION;
-use super::wdk_headers::WdkHeaders;
+use super::wdk_headers::{WdkHeaders, case_insensitive_overlay};
 use crate::process::{Run, command};
 use crate::setup::{self, quote};
 use crate::{files, paths};
@@ -48,13 +48,13 @@ impl Kit {
 
     /// Microsoft's headers, with our libraries.
     pub fn with_headers(root: PathBuf, headers: &WdkHeaders) -> Result<Self> {
-        files::link(&headers.nt, &root.join("Include").join(VERSION))?;
-        files::link(
-            &headers.wdf,
-            &root.join("Include/wdf/kmdf").join(KMDF_VERSION),
-        )?;
+        let nt = root.join("Include").join(VERSION);
+        let wdf = root.join("Include/wdf/kmdf").join(KMDF_VERSION);
+        files::link(&headers.nt, &nt)?;
+        files::link(&headers.wdf, &wdf)?;
         let overlay = root.join("overlay.json");
-        let headers_changed = files::update(&overlay, headers.case_insensitive_overlay()?)?;
+        let names = case_insensitive_overlay(&[nt.join("km"), nt.join("shared"), wdf])?;
+        let headers_changed = files::update(&overlay, names)?;
         let flags = [
             format!("-ivfsoverlay{}", overlay.display()),
             // Cargo watches these flags, so naming the kit here makes it notice another one.
@@ -64,8 +64,11 @@ impl Kit {
     }
 
     fn finish(root: PathBuf, flags: &[String], headers_changed: bool) -> Result<Self> {
+        let clang_flags = flags.iter().map(quote).collect::<Vec<_>>().join(" ");
+        // For `clang @FILE`: the tests compile against the headers as bindgen saw them.
+        files::update(&root.join("clang-flags"), &clang_flags)?;
         Ok(Self {
-            clang_flags: flags.iter().map(quote).collect::<Vec<_>>().join(" "),
+            clang_flags,
             headers_changed,
             libraries_changed: build_libraries(&root)?,
             root,

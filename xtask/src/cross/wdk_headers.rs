@@ -40,16 +40,16 @@ impl WdkHeaders {
         }
         Ok(Self { nt, wdf })
     }
+}
 
-    /// A file for clang's `-ivfsoverlay` that makes the headers' names match in any letter case,
-    /// as their `#include` lines assume.
-    pub fn case_insensitive_overlay(&self) -> Result<String> {
-        let mut roots = Vec::new();
-        for folder in [self.nt.join("km"), self.nt.join("shared"), self.wdf.clone()] {
-            for file in files::walk(&folder.canonicalize()?)? {
-                roots.push(json!({ "type": "file", "name": file, "external-contents": file }));
-            }
+/// A file for clang's `-ivfsoverlay` that makes the names below `folders` match in any letter
+/// case, as the WDK's `#include` lines assume.
+pub fn case_insensitive_overlay(folders: &[PathBuf]) -> Result<String> {
+    let mut roots = Vec::new();
+    for folder in folders {
+        for file in files::walk(folder)? {
+            roots.push(json!({ "type": "file", "name": file, "external-contents": file }));
         }
-        Ok(json!({ "version": 0, "case-sensitive": false, "roots": roots }).to_string())
     }
+    Ok(json!({ "version": 0, "case-sensitive": false, "roots": roots }).to_string())
 }

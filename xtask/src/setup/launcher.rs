@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::Toolset;
 use super::debian::{find, library_path, root};
+use super::{Toolset, wine};
 use crate::{files, paths};
 
 const LLVM_TOOLS: [&str; 9] = [
@@ -52,10 +52,9 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
             Ok(())
         }
         Toolset::Wine => {
-            let server = find("usr/lib/wine/wineserver64")?;
-            libraries.write_as("wineserver", &server)?;
-            let launcher = libraries.with("WINESERVER", server.display());
-            launcher.write_as("wine", &find("usr/lib/wine/wine64")?)
+            wine::finish_unpacking()?;
+            libraries.write(&find("usr/lib/wine/wineserver")?)?;
+            libraries.write_as("wine", &find("usr/lib/wine/wine64")?)
         }
         // Its launcher also names the packages that pip fetches, and is written with them.
         Toolset::Python => Ok(()),

@@ -6,6 +6,7 @@ mod conda;
 mod debian;
 mod launcher;
 pub mod rust;
+mod wine;
 
 use anyhow::Result;
 use clap::ValueEnum;

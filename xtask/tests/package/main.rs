@@ -1,0 +1,13 @@
+//! Tests of what `cargo xtask build` leaves in `target/package`, judged by other people's programs.
+//! `cargo xtask test` builds it and fetches those programs first.
+
+mod cargo_make;
+mod image;
+mod inf;
+mod kit;
+mod scripts;
+mod signatures;
+mod speakeasy;
+mod support;
+mod tools;
+mod wine;

@@ -1,0 +1,99 @@
+//! The signatures and the catalog, as osslsigncode and OpenSSL read them.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Succeed, files_in, packaged, tool};
+
+/// Whether osslsigncode accepts `file` when it trusts only the package's certificate.
+fn verifies(file: &Path, catalog: Option<&Path>) -> bool {
+    let trusted = tempfile::NamedTempFile::new().unwrap();
+    let pem = tool("openssl")
+        .args(["x509", "-inform", "DER", "-in"])
+        .arg(packaged("mlx4_bus.cer"))
+        .succeed();
+    fs::write(&trusted, pem).unwrap();
+    let mut verify = tool("osslsigncode");
+    verify
+        .args(["verify", "-CAfile"])
+        .arg(trusted.path())
+        .arg("-in")
+        .arg(file);
+    if let Some(catalog) = catalog {
+        verify.arg("-catalog").arg(catalog);
+    }
+    verify.output().unwrap().status.success()
+}
+
+#[test]
+fn image_and_catalog_are_signed_and_the_catalog_holds_the_image() {
+    let (image, catalog) = (packaged("mlx4_bus.sys"), packaged("mlx4_bus.cat"));
+    assert!(verifies(&image, None));
+    assert!(verifies(&catalog, None));
+    assert!(verifies(&image, Some(&catalog)));
+}
+
+#[test]
+fn a_changed_image_fails_both_checks() {
+    let changed = tempfile::Builder::new().suffix(".sys").tempfile().unwrap();
+    let mut bytes = fs::read(packaged("mlx4_bus.sys")).unwrap();
+    bytes[0x500] ^= 1;
+    fs::write(&changed, bytes).unwrap();
+    assert!(!verifies(changed.path(), None));
+    assert!(!verifies(changed.path(), Some(&packaged("mlx4_bus.cat"))));
+}
+
+#[test]
+fn catalog_holds_the_hashes_of_the_inf_and_the_symbols() {
+    let catalog = tool("openssl")
+        .args(["asn1parse", "-inform", "DER", "-in"])
+        .arg(packaged("mlx4_bus.cat"))
+        .succeed();
+    for name in ["mlx4_bus.inf", "mlx4_bus.pdb"] {
+        for algorithm in ["-sha1", "-sha256"] {
+            let line = tool("openssl")
+                .args(["dgst", algorithm, "-r"])
+                .arg(packaged(name))
+                .succeed();
+            let hash = line.split(' ').next().unwrap().to_uppercase();
+            assert!(
+                catalog.contains(&format!("[HEX DUMP]:{hash}\n")),
+                "{name} {algorithm}"
+            );
+        }
+    }
+}
+
+#[test]
+fn certificate_can_only_sign_code() {
+    let text = tool("openssl")
+        .args(["x509", "-inform", "DER", "-text", "-in"])
+        .arg(packaged("mlx4_bus.cer"))
+        .succeed();
+    assert!(
+        text.contains("CA:FALSE") && text.contains("Code Signing"),
+        "{text}"
+    );
+}
+
+#[test]
+fn package_is_complete_and_has_nothing_else_such_as_a_key() {
+    let names = |folder| -> Vec<String> {
+        let files = files_in(&packaged(folder));
+        files
+            .iter()
+            .map(|file| file.file_name().unwrap().display().to_string())
+            .collect()
+    };
+    let driver =
+        ["cat", "cer", "inf", "pdb", "sys"].map(|extension| format!("mlx4_bus.{extension}"));
+    assert_eq!(
+        names("").join(" "),
+        format!(
+            "LICENSE-APACHE LICENSE-MIT install.ps1 {} mlx4ctl.exe uninstall.ps1",
+            driver.join(" ")
+        )
+    );
+    assert_eq!(names("setup"), ["common.ps1", "windows.ps1"]);
+    assert_eq!(names("registry").len(), 5);
+}
