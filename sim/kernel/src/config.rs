@@ -30,6 +30,8 @@ pub struct Config {
     pub debugger_baud: Option<u32>,
     /// Larger common buffers are refused, as on a machine with fragmented memory.
     pub largest_common_buffer: usize,
+    /// A removed child's driver keeps its interfaces and may go on calling them, which is a bug.
+    pub careless_children: bool,
     /// The name of the driver's service.
     pub service: String,
 }
@@ -43,6 +45,7 @@ impl Default for Config {
             settling_time: Duration::from_millis(1),
             debugger_baud: None,
             largest_common_buffer: 256 * 1024,
+            careless_children: false,
             service: "mlx4_bus".to_owned(),
         }
     }

@@ -36,3 +36,6 @@ pub use image::Image;
 pub use pci::{Bus, DmaFault, PciDevice};
 pub use status::Status;
 pub use types::*;
+
+#[cfg(test)]
+mod tests;

@@ -108,7 +108,15 @@ impl Host {
                 "a bug-check callback exceeds MaximumAllowed"
             );
             let data = memory::read_vec(memory::read_u64(request + OUT_BUFFER)?, length as usize)?;
-            blocks.push((Guid(memory::read_array(request + GUID)?), data));
+            let tag = Guid(memory::read_array(request + GUID)?);
+            // A debugger finds only the first block with a given tag.
+            let unique = blocks.iter().all(|(other, _)| *other != tag);
+            ensure!(
+                unique,
+                Parameter,
+                "two bug-check callbacks use the tag {tag:?}"
+            );
+            blocks.push((tag, data));
         }
         self.state().heap.free(Purpose::Kernel, scratch)?;
         self.state().heap.free(Purpose::Kernel, request)?;

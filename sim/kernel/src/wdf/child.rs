@@ -258,13 +258,14 @@ impl Host {
     pub async fn remove_child(&self, child: u64) -> Step<()> {
         self.wait_for_outside_calls().await?;
         self.state().wdf.get::<Device>(child)?.exported.clear();
+        let careless = self.state().config.careless_children;
         let mut held = Vec::new();
         for used in self
             .state()
             .wdf
             .interface_uses
             .iter_mut()
-            .filter(|used| used.child == child)
+            .filter(|used| used.child == child && !careless)
         {
             used.revoked = true;
             held.push((used.dereference, used.context));
