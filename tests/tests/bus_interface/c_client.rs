@@ -18,7 +18,7 @@ fn compile(language: &str, source: &std::path::Path) {
     clang
         .arg(checkout("crates/mlx4-bus-interface/include"))
         .arg(source);
-    finish(clang).success();
+    assert_eq!(finish(clang).success().stderr, "");
 }
 
 #[test]
