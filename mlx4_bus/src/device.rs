@@ -11,7 +11,7 @@ use mlx4_adapter::{Adapter, Fault, InterruptKind, Options, SERVICE_PERIOD};
 use mlx4_stats::Statistics;
 use mlx4_trace::{SLOTS, Settings, SlotOwner, Tracer};
 use wdk_sys::{
-    GUID, STATUS_DEVICE_HARDWARE_ERROR, STATUS_INSUFFICIENT_RESOURCES, STATUS_IO_TIMEOUT,
+    STATUS_DEVICE_HARDWARE_ERROR, STATUS_INSUFFICIENT_RESOURCES, STATUS_IO_TIMEOUT,
     STATUS_NO_SUCH_DEVICE,
 };
 
@@ -22,7 +22,7 @@ use crate::nt::crash_dump::DumpSource;
 use crate::nt::event_log::Severity;
 use crate::nt::shared::Shared;
 use crate::nt::status::{Failure, Result};
-use crate::nt::{guid, time};
+use crate::nt::time;
 use crate::wdf::device::{Device, DeviceEvents, DeviceInit};
 use crate::wdf::interrupt::{self, InterruptEvents};
 use crate::wdf::object::context_type;
@@ -231,9 +231,7 @@ impl Job for Service {
 }
 
 impl DumpSource for DeviceContext {
-    const TAG: GUID = guid(0x3e8c51d7_0b94_4a26_8f73_d15a9c6e2b40);
-
-    /// The trace ring. Pool of a page or more starts a page.
+    /// The trace ring.
     fn memory(&self) -> Range<usize> {
         let ring = self.adapter.tracer().ring_memory().as_ptr_range();
         ring.start as usize..ring.end as usize

@@ -144,12 +144,14 @@ impl Platform for Host {
 
     #[inline]
     fn trace_flags(&self) -> Option<StatFlags> {
-        self.seat.slot_flags()
+        // Without a slot the tracer records nothing, so one load can serve both cases.
+        Some(self.seat.live_flags())
     }
 
     fn trace_recorded(&self) {
-        self.services.reporter.wake();
+        // First, because its atomic addition orders the record before the reporter's load.
         self.requests.wake();
+        self.services.reporter.wake();
     }
 
     fn request_service(&self) {

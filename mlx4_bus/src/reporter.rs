@@ -17,8 +17,11 @@ use crate::nt::event::Event;
 use crate::nt::shared::Shared;
 use crate::nt::status::{Failure, Result};
 use crate::nt::thread::Run;
-use crate::nt::time;
+use crate::nt::{guid, time};
 use crate::wdf::wait_lock::WaitLock;
+
+/// Names ring 0 in a crash dump. Each needs its own, since a debugger reads only a tag's first block.
+const FIRST_RING_TAG: u128 = 0x3e8c51d7_0b94_4a26_8f73_d15a9c6e0000;
 
 pub struct Reporter {
     state: WaitLock<State>,
@@ -36,6 +39,8 @@ struct State {
 /// One adapter's ring, and those in the driver who read it.
 struct Source {
     device: Shared<DeviceContext>,
+    /// The lowest that was free when the adapter was added. Unlike a slot, it outlasts sleep.
+    number: u32,
     queue: PrintQueue,
     follower: Follower,
     _crash_dump: CrashDump<DeviceContext>,
@@ -69,16 +74,22 @@ impl Reporter {
     pub fn add(&self, device: &Shared<DeviceContext>) -> Result {
         let no_memory = |_| Failure::no_memory("allocating the print queue");
         let tracer = device.adapter.tracer();
-        let mut source = Source {
-            device: device.clone(),
-            queue: PrintQueue::new(tracer).map_err(no_memory)?,
-            follower: Follower::default(),
-            _crash_dump: CrashDump::register(device.clone())?,
-        };
-        self.state.with(|state| {
-            state.sources.try_reserve(1).map_err(no_memory)?;
-            source.follower.follow_sessions(tracer);
-            state.sources.push(source);
+        let queue = PrintQueue::new(tracer).map_err(no_memory)?;
+        self.state.with(|State { sources, .. }| {
+            sources.try_reserve(1).map_err(no_memory)?;
+            let is_free = |&number: &u32| sources.iter().all(|source| source.number != number);
+            let number = (0..u32::MAX).find(is_free).unwrap_or_default();
+            let _crash_dump =
+                CrashDump::register(device.clone(), guid(FIRST_RING_TAG + u128::from(number)))?;
+            let mut follower = Follower::default();
+            follower.follow_sessions(tracer);
+            sources.push(Source {
+                device: device.clone(),
+                number,
+                queue,
+                follower,
+                _crash_dump,
+            });
             Ok(())
         })
     }
@@ -111,9 +122,10 @@ impl Reporter {
         self.event.set();
     }
 
-    /// Says that a ring has a new record.
+    /// Says that a ring has a new record. A full barrier must lie between the two.
     pub fn wake(&self) {
-        if self.armed.swap(false, SeqCst) {
+        // All adapters share the flag, so they write it only when the thread is waiting.
+        if self.armed.load(SeqCst) && self.armed.swap(false, SeqCst) {
             self.event.set();
         }
     }

@@ -12,7 +12,7 @@ use mlx4_tests::{active, checkout, finish, tool};
 use mlx4_trace::SavedRing;
 use mlx4sim::Machine;
 
-const RING_TAG: Guid = Guid::from_u128(0x3e8c51d7_0b94_4a26_8f73_d15a9c6e2b40);
+const FIRST_TAG: u128 = 0x3e8c51d7_0b94_4a26_8f73_d15a9c6e0000;
 const FLIGHT_RECORDER: u32 = 0x2000;
 const PDB: &str = "target/package/mlx4_bus.pdb";
 const CONTEXT: &str = "mlx4_bus::device::DeviceContext";
@@ -141,10 +141,18 @@ fn tids(ring: &[u8]) -> Vec<u64> {
         .collect()
 }
 
-fn dumped(machine: &Machine) -> Result<Vec<Vec<u64>>> {
-    let dump = machine.kernel().crash_dump()?;
-    assert!(dump.secondary.iter().all(|(tag, _)| *tag == RING_TAG));
-    let mut rings: Vec<_> = dump.secondary.iter().map(|(_, ring)| tids(ring)).collect();
+/// The rings in a crash dump, by the last digit of their tags.
+fn dumped(machine: &Machine) -> Result<Vec<(u128, Vec<u64>)>> {
+    let number = |tag| {
+        (0..9)
+            .find(|number| Guid::from_u128(FIRST_TAG + number) == tag)
+            .unwrap()
+    };
+    let blocks = machine.kernel().crash_dump()?.secondary;
+    let mut rings: Vec<_> = blocks
+        .iter()
+        .map(|(tag, ring)| (number(*tag), tids(ring)))
+        .collect();
     rings.sort();
     Ok(rings)
 }
@@ -159,7 +167,7 @@ fn every_ring_is_in_a_crash_dump_until_its_adapter_is_removed() -> Result<()> {
             .open_port(1)?
             .send(9, &Mad::get(class::PERFORMANCE, 0x12, 0, tid))?;
     }
-    assert_eq!(dumped(&machine)?, [vec![10, 11], vec![20]]);
+    assert_eq!(dumped(&machine)?, [(0, vec![10, 11]), (1, vec![20])]);
 
     // What `.writemem` would save.
     let slot = g_stat::slots(&machine)[1];
@@ -172,7 +180,7 @@ fn every_ring_is_in_a_crash_dump_until_its_adapter_is_removed() -> Result<()> {
     machine.kernel().power(PowerEvent::Sleep)?;
     assert_eq!(
         dumped(&machine)?,
-        [vec![20]],
+        [(1, vec![20])],
         "a sleeping adapter has no slot, but has its ring"
     );
     Ok(machine.finish()?)

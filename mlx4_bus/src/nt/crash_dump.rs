@@ -16,10 +16,7 @@ use super::status::{Failure, Result};
 
 /// Memory that belongs in a crash dump.
 pub trait DumpSource: Send + Sync {
-    /// Names the data in the dump.
-    const TAG: GUID;
-
-    /// The addresses of the memory, which starts a page. It stays in place while `self` lives.
+    /// The addresses of the memory, which stays in place while `self` lives.
     fn memory(&self) -> Range<usize>;
 }
 
@@ -43,12 +40,13 @@ unsafe impl<T: DumpSource> Send for CrashDump<T> {}
 unsafe impl<T: DumpSource> Sync for CrashDump<T> {}
 
 impl<T: DumpSource> CrashDump<T> {
-    pub fn register(source: Shared<T>) -> Result<Self> {
+    /// `tag` names the data in the dump.
+    pub fn register(source: Shared<T>, tag: GUID) -> Result<Self> {
         // A zeroed record is in the state `BufferEmpty`, as `KeInitializeCallbackRecord` leaves it.
         let record = UnsafeCell::default();
         let block = try_box(Block {
             record,
-            tag: T::TAG,
+            tag,
             memory: source.memory(),
         })?;
         // SAFETY: the record stays in place until `drop` deregisters it, and the name is static.
@@ -101,7 +99,5 @@ unsafe extern "C" fn add_to_dump(
     };
     data.Guid = block.tag;
     data.OutBufferLength = block.memory.len().min(data.MaximumAllowed as usize) as u32;
-    if !data.OutBuffer.is_null() {
-        data.OutBuffer = block.memory.start as PVOID;
-    }
+    data.OutBuffer = block.memory.start as PVOID;
 }

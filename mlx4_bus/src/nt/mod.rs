@@ -14,6 +14,7 @@ pub mod removable;
 pub mod rundown;
 pub mod shared;
 pub mod spin_lock;
+pub mod static_ref;
 pub mod status;
 pub mod text;
 pub mod thread;
