@@ -65,7 +65,7 @@ impl DeviceContext {
         let timer = Timer::new::<Self>(device)?;
         let host = Host::new(services, device, settings.stat_flags)?;
         let tracer = Tracer::new(settings.trace_records)
-            .map_err(|_| Failure::no_memory("allocating the trace ring (TraceRecords)"))?;
+            .map_err(|_| Failure::no_memory("allocating the TraceRecords ring"))?;
         tracer.set_show_keys(settings.show_keys);
         let options = Options {
             clear_counters: settings.clear_counters,
@@ -119,7 +119,7 @@ impl DeviceContext {
         let firmware = self.adapter.identity().firmware;
         self.host().report(
             Severity::Error,
-            format_args!("cannot start: {failure} (firmware {firmware})"),
+            format_args!("{failure}; firmware {firmware}"),
         );
     }
 }

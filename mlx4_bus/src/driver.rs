@@ -43,7 +43,7 @@ impl DriverEvents for Mlx4Bus {
                 Speaker::Driver.report(
                     log,
                     Severity::Error,
-                    format_args!("cannot load: {failure}"),
+                    format_args!("{failure}; firmware unknown"),
                 );
             })
     }
@@ -52,7 +52,7 @@ impl DriverEvents for Mlx4Bus {
         let not_loaded = Failure::new("finding the driver", wdk_sys::STATUS_INVALID_DEVICE_STATE);
         let services = services().ok_or(not_loaded)?;
         DeviceContext::add(&services, init).inspect_err(|failure| {
-            let message = format_args!("cannot add an adapter: {failure} (firmware unknown)");
+            let message = format_args!("{failure}; firmware unknown");
             Speaker::Driver.report(services.log, Severity::Error, message);
         })
     }

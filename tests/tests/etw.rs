@@ -7,7 +7,7 @@ use ib_mad::{Mad, class};
 use mlx4_card::Event;
 use mlx4_kernel::{EtwEvent, Guid};
 use mlx4_tests::{LID, active};
-use mlx4sim::{Machine, Work};
+use mlx4sim::{Machine, Work, packet};
 
 const EVERYTHING: Option<(u8, u64)> = Some((5, u64::MAX));
 const PORT_COUNTERS: u16 = 0x12;
@@ -241,4 +241,24 @@ fn a_slow_debugger_does_not_cost_etw_any_record() -> Result<()> {
             .eq(1..=500)
     );
     Ok(())
+}
+
+#[test]
+fn a_burst_that_laps_the_ring_is_accounted_for_exactly() -> Result<()> {
+    const EACH: u64 = 200;
+    let machine = active(Machine::builder().set("TraceRecords", 256));
+    machine.adapter(0).activate(2, LID)?;
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    let mad = Mad::request(class::PERFORMANCE, 0x81, PORT_COUNTERS, 0, 1);
+    let bytes = packet::build(&packet::address(&mad, 9, LID), &mad.0);
+    machine.adapter(0).with_card(|card, host| {
+        for port in (0..EACH).flat_map(|_| [1, 2]) {
+            card.receive(host, port, &bytes);
+        }
+    });
+    let (losses, packets): (Vec<_>, Vec<_>) = events(&machine)?.into_iter().partition(|event| event.name == "Lost");
+    let lost: u64 = losses.iter().map(|event| event.number("Records")).sum();
+    assert!(lost > 0);
+    assert_eq!(lost + packets.len() as u64, 2 * EACH);
+    Ok(machine.finish()?)
 }

@@ -83,9 +83,10 @@ pub(super) fn context_attributes<T: Context>() -> WDF_OBJECT_ATTRIBUTES {
 }
 
 /// Where `object` keeps its `T`. The framework zeroes that memory, which reads as `None`.
+/// Null unless the object was created with `context_attributes::<T>`.
 ///
 /// # Safety
-/// `object` is alive and was created with `context_attributes::<T>`.
+/// `object` is alive.
 unsafe fn place<T: Context>(object: WDFOBJECT) -> *mut Option<Shared<T>> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -101,19 +102,20 @@ unsafe fn place<T: Context>(object: WDFOBJECT) -> *mut Option<Shared<T>> {
 /// Gives `object` its context.
 ///
 /// # Safety
-/// As for [`context`]. The object has no context yet, and none of its callbacks can run.
+/// `object` is alive and was created with `context_attributes::<T>`. It has no context yet, and
+/// none of its callbacks can run.
 pub(super) unsafe fn set_context<T: Context>(object: WDFOBJECT, value: Shared<T>) {
     // SAFETY: the caller's promise.
     unsafe { place(object).write(Some(value)) };
 }
 
-/// The context of `object`, unless its creation was abandoned. Any IRQL.
+/// The context of `object`, unless it has none of that type or was abandoned early. Any IRQL.
 ///
 /// # Safety
-/// `object` was created with `context_attributes::<T>` and lives for `'a`.
+/// `object` lives for `'a`.
 pub(super) unsafe fn context<'a, T: Context>(object: WDFOBJECT) -> Option<&'a Shared<T>> {
     // SAFETY: the caller's promise. The place is not written between `set_context` and `destroy`.
-    unsafe { (*place(object)).as_ref() }
+    unsafe { place(object).as_ref() }?.as_ref()
 }
 
 unsafe extern "C" fn destroy<T: Context>(object: WDFOBJECT) {

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use mlx4_bus_interface::{
-    COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID, PortInterface,
+    Address, COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID, PortInterface,
     status,
 };
 use mlx4_card::Event;
@@ -148,12 +148,14 @@ fn a_child_that_outlasts_its_adapter_is_refused_and_leaks_nothing() -> Result<()
         PnpEvent::Unplug,
     ] {
         // The second adapter keeps the driver's code in memory.
-        let machine = Machine::builder().adapters(2).start()?;
+        let builder = Machine::builder().kernel(|kernel| kernel.careless_children = true);
+let machine = builder.adapters(2).start()?;
         let adapter = machine.adapter(0);
         let child = adapter.child_driver(1)?;
         let buffer = child.allocate_buffer(256)?;
         let work = [mlx4sim::Work {
-            segments: vec![child.stage(buffer, 0, &[1; 256])?],
+            to: Address { qpn: 1, ..Address::default() },
+segments: vec![child.stage(buffer, 0, &[1; 256])?],
             ..Default::default()
         }];
         child.set_notify(|| ())?;

@@ -233,6 +233,7 @@ fn null_and_misaligned_pointers_are_refused_and_a_looped_chain_ends() -> Result<
     };
     let request = kernel.allocate(2 * size_of::<SendRequest>());
     let set = |offset: usize, bytes: &[u8]| kernel.write(request + offset as u64, bytes);
+    set(offset_of!(SendRequest, to.qpn), &[1])?;
     assert_eq!(post(0)?, status::INVALID);
     assert_eq!(post(request + 1)?, status::INVALID);
     for offset in [
