@@ -1,13 +1,15 @@
 //! The TraceLogging events, decoded from their own metadata as a consumer would.
 
 use std::collections::HashMap;
+use std::mem::offset_of;
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
+use mlx4_bus_interface::{Address, INTERFACE_GUID, PortInterface, SendRequest};
 use mlx4_card::Event;
-use mlx4_kernel::{EtwEvent, Guid};
+use mlx4_kernel::{EtwEvent, Guid, Irql};
 use mlx4_tests::{LID, active};
-use mlx4sim::{Machine, Work, packet};
+use mlx4sim::{Machine, Work};
 
 const EVERYTHING: Option<(u8, u64)> = Some((5, u64::MAX));
 const PORT_COUNTERS: u16 = 0x12;
@@ -208,7 +210,7 @@ fn a_slow_debugger_does_not_cost_etw_any_record() -> Result<()> {
     let machine = active(builder.kernel(|kernel| kernel.debugger_baud = Some(115_200)));
     machine.kernel().set_etw_session(EVERYTHING)?;
     let child = machine.adapter(0).child_driver(1)?;
-    let to = mlx4_bus_interface::Address {
+    let to = Address {
         lid: 9,
         qpn: 1,
         ..Default::default()
@@ -243,22 +245,53 @@ fn a_slow_debugger_does_not_cost_etw_any_record() -> Result<()> {
     Ok(())
 }
 
+/// The address and arguments of a call that fills one send queue, with a chain that loops.
+fn flood(machine: &Machine, port: usize, qp: u64) -> Result<(u64, [u64; 4])> {
+    let kernel = machine.kernel();
+    let child = &kernel.children(machine.adapter(0).id())[port - 1];
+    let size = size_of::<PortInterface>() as u16;
+    let table = kernel.query_interface(child, Guid::from_u128(INTERFACE_GUID), 1, size)?;
+    let word = |offset: usize| u64::from_le_bytes(table[offset..][..8].try_into().unwrap());
+    let request = kernel.allocate(size_of::<SendRequest>());
+    kernel.write(
+        request + offset_of!(SendRequest, next) as u64,
+        &request.to_le_bytes(),
+    )?;
+    kernel.write(
+        request + offset_of!(SendRequest, to.qpn) as u64,
+        &[qp as u8],
+    )?;
+    Ok((
+        word(offset_of!(PortInterface, post_send)),
+        [word(offset_of!(PortInterface, context)), qp, request, 0],
+    ))
+}
+
 #[test]
 fn a_burst_that_laps_the_ring_is_accounted_for_exactly() -> Result<()> {
-    const EACH: u64 = 200;
-    let machine = active(Machine::builder().set("TraceRecords", 256));
-    machine.adapter(0).activate(2, LID)?;
-    machine.kernel().set_etw_session(EVERYTHING)?;
-    let mad = Mad::request(class::PERFORMANCE, 0x81, PORT_COUNTERS, 0, 1);
-    let bytes = packet::build(&packet::address(&mad, 9, LID), &mad.0);
-    machine.adapter(0).with_card(|card, host| {
-        for port in (0..EACH).flat_map(|_| [1, 2]) {
-            card.receive(host, port, &bytes);
-        }
-    });
-    let (losses, packets): (Vec<_>, Vec<_>) = events(&machine)?.into_iter().partition(|event| event.name == "Lost");
+    // On one processor each post keeps the driver's thread from running.
+    let builder = Machine::builder().kernel(|kernel| kernel.processors = 1);
+    let machine = active(builder.set("TraceRecords", 256));
+    let kernel = machine.kernel();
+    kernel.set_etw_session(EVERYTHING)?;
+    let floods =
+        [(1, 0), (1, 1), (2, 0), (2, 1)].map(|(port, qp)| flood(&machine, port, qp).unwrap());
+    for _ in 0..5 {
+        let calls = floods
+            .map(|(post_send, arguments)| kernel.begin_call(Irql::DISPATCH, post_send, &arguments));
+        calls
+            .into_iter()
+            .try_for_each(|call| call.wait().map(drop))?;
+    }
+
+    let (losses, packets): (Vec<_>, Vec<_>) = events(&machine)?
+        .into_iter()
+        .partition(|event| event.name == "Lost");
     let lost: u64 = losses.iter().map(|event| event.number("Records")).sum();
-    assert!(lost > 0);
-    assert_eq!(lost + packets.len() as u64, 2 * EACH);
+    assert!(lost > 0, "all {} were written", packets.len());
+    assert_eq!(
+        lost as usize + packets.len(),
+        machine.adapter(0).take_sent().len()
+    );
     Ok(machine.finish()?)
 }

@@ -10,7 +10,9 @@ use mlx4_tests::active;
 use mlx4sim::{Machine, Program};
 
 fn respond(machine: &Machine, tid: u64) {
-    machine.adapter(0).receive_mad(1, 9, &Mad::request(class::PERFORMANCE, 0x81, 0x12, 0, tid));
+    machine
+        .adapter(0)
+        .receive_mad(1, 9, &Mad::request(class::PERFORMANCE, 0x81, 0x12, 0, tid));
 }
 
 /// How a request has ended, if it has.
@@ -39,7 +41,10 @@ fn a_mad_that_arrives_while_its_request_is_being_parked_wakes_it() -> Result<()>
 fn requests_finish_in_order_past_one_that_still_waits() -> Result<()> {
     let machine = active(Machine::builder());
     machine.adapter(0).settle()?;
-    let (idle, busy) = (machine.adapter(0).open_port(2)?, machine.adapter(0).open_port(1)?);
+    let (idle, busy) = (
+        machine.adapter(0).open_port(2)?,
+        machine.adapter(0).open_port(1)?,
+    );
     let requests = [&idle, &busy, &busy, &busy].map(|program| {
         let request = program.submit(&Receive {}, 1);
         assert_eq!(outcome(&request), None);
@@ -48,10 +53,16 @@ fn requests_finish_in_order_past_one_that_still_waits() -> Result<()> {
     requests[2].cancel()?;
     let (done, cancelled) = (Some(Ok(())), Some(Err(Error::CANCELLED)));
     respond(&machine, 1);
-    assert_eq!(requests.each_ref().map(outcome), [None, done, cancelled, None]);
+    assert_eq!(
+        requests.each_ref().map(outcome),
+        [None, done, cancelled, None]
+    );
     respond(&machine, 2);
     idle.handle().close()?;
-    assert_eq!(requests.each_ref().map(outcome), [cancelled, done, cancelled, done]);
+    assert_eq!(
+        requests.each_ref().map(outcome),
+        [cancelled, done, cancelled, done]
+    );
     drop((idle, busy));
     Ok(machine.finish()?)
 }
@@ -62,7 +73,9 @@ fn no_request_is_left_waiting_by_a_race_with_power_down_or_removal() -> Result<(
         let machine = active(Machine::builder().single_port().seed(seed));
         let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
         let reader = adapter.open()?;
-        reader.call(&Attach { options: Attach::FOLLOW })?;
+        reader.call(&Attach {
+            options: Attach::FOLLOW,
+        })?;
         let reads = || [(); 8].map(|()| reader.submit(&Read { wait: 1 }, 1));
 
         let (early, sleep, late) = (reads(), kernel.begin_power(PowerEvent::Sleep), reads());
@@ -72,7 +85,11 @@ fn no_request_is_left_waiting_by_a_race_with_power_down_or_removal() -> Result<(
         }
         kernel.power(PowerEvent::Wake)?;
 
-        let (early, removal, late) = (reads(), kernel.begin_pnp(adapter.id(), PnpEvent::SurpriseRemove), reads());
+        let (early, removal, late) = (
+            reads(),
+            kernel.begin_pnp(adapter.id(), PnpEvent::SurpriseRemove),
+            reads(),
+        );
         removal.wait()?;
         for read in early.iter().chain(&late) {
             assert_eq!(outcome(read), Some(Err(Error::REMOVED)), "seed {seed}");

@@ -4,8 +4,8 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use mlx4_bus_interface::{
-    Address, COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID, PortInterface,
-    status,
+    Address, COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID,
+    PortInterface, status,
 };
 use mlx4_card::Event;
 use mlx4_kernel::{DeviceState, Fault, Guid, Irql, PnpEvent, PowerEvent};
@@ -149,13 +149,16 @@ fn a_child_that_outlasts_its_adapter_is_refused_and_leaks_nothing() -> Result<()
     ] {
         // The second adapter keeps the driver's code in memory.
         let builder = Machine::builder().kernel(|kernel| kernel.careless_children = true);
-let machine = builder.adapters(2).start()?;
+        let machine = builder.adapters(2).start()?;
         let adapter = machine.adapter(0);
         let child = adapter.child_driver(1)?;
         let buffer = child.allocate_buffer(256)?;
         let work = [mlx4sim::Work {
-            to: Address { qpn: 1, ..Address::default() },
-segments: vec![child.stage(buffer, 0, &[1; 256])?],
+            to: Address {
+                qpn: 1,
+                ..Address::default()
+            },
+            segments: vec![child.stage(buffer, 0, &[1; 256])?],
             ..Default::default()
         }];
         child.set_notify(|| ())?;
