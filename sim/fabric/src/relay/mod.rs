@@ -56,6 +56,10 @@ impl Relay {
         environment
             .extend(["OSM_CACHE_DIR", "OSM_TMP_DIR"].map(|name| (name, scratch.path().into())));
         environment.push(("IBSIM_SOCKNAME", base.clone().into()));
+        if std::env::var_os("SIM_HOST").is_none() {
+            // Without a name, each program warns that it was given one.
+            environment.push(("SIM_HOST", DUT.into()));
+        }
         // Any other value would send the programs to an ibsim on the network.
         environment.push(("IBSIM_SERVER_NAME", OsString::new()));
 
@@ -168,7 +172,6 @@ impl Server {
         };
         let session = Session::start(&self.base, id, request.id, self.patience, take_seat)?;
         self.sessions.insert(id, session);
-        // The library warns of any name but the one that it asked for.
         let answer = Connect::new(id, &node, false);
         Ok(Control::new(id, kind::CONNECT, answer.as_bytes()).data)
     }

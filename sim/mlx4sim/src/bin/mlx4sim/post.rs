@@ -1,13 +1,13 @@
 //! `mlx4sim post`: the nested program reads the capture, and the run plays the child driver.
 
 use std::{
-    io::{BufRead, Write},
+    io::{self, BufRead, Write},
     path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use ib_capture::Reader;
+use ib_capture::{Input, Reader};
 use ib_wire::UdHeader;
 use mlx4_bus_interface::{
     Address, COMPLETION_SENT, GlobalRoute, MAD_SIZE, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED,
@@ -30,7 +30,11 @@ const COMPLETION_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn ask(file: &Path) -> Result<()> {
     let name = || file.display().to_string();
-    let mut capture = Reader::open(file).with_context(name)?;
+    let capture = match file.to_str() {
+        Some("-") => Input::new(io::stdin()).and_then(Reader::new),
+        _ => Reader::open(file),
+    };
+    let mut capture = capture.with_context(name)?;
     control::ask(&Request::Post, |output| {
         forward(&mut capture, output).with_context(name)
     })
