@@ -13,6 +13,8 @@ pub struct Traced {
     pub is_send: bool,
     /// The record's sequence number.
     pub sequence: u64,
+    /// Seconds since boot.
+    pub seconds: f64,
     /// The lines after the heading, without their indentation.
     pub lines: Vec<String>,
 }
@@ -79,6 +81,7 @@ fn heading(line: &str) -> Option<Traced> {
         direction @ ("send" | "recv"),
         sequence,
         "at",
+        seconds,
         ..,
     ] = words[..]
     else {
@@ -90,6 +93,7 @@ fn heading(line: &str) -> Option<Traced> {
         qp: qp.strip_prefix("QP")?.parse().ok()?,
         is_send: direction == "send",
         sequence: sequence.strip_prefix('#')?.parse().ok()?,
+        seconds: seconds.parse().ok()?,
         lines: Vec::new(),
     })
 }
