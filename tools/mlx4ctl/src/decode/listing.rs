@@ -23,7 +23,7 @@ pub struct Listing<'a> {
     json: bool,
     keys: Keys,
     /// The time that is shown as zero.
-    start_ns: Option<u64>,
+    start_ns: u64,
 }
 
 impl<'a> Listing<'a> {
@@ -33,13 +33,13 @@ impl<'a> Listing<'a> {
             args,
             json,
             keys,
-            start_ns: args.epoch.then_some(0),
+            start_ns: 0,
         }
     }
 
     #[inline]
     fn heading(&mut self, event: &Event<'_>) {
-        let start_ns = *self.start_ns.get_or_insert(event.time_ns);
+        let start_ns = self.start_ns;
         let elapsed_us = event.time_ns.abs_diff(start_ns) / 1000;
         // Merged captures need not be in order of time.
         let gap = if event.time_ns < start_ns { " -" } else { " " };
@@ -161,6 +161,12 @@ fn style(mad: &Mad) -> Style {
 }
 
 impl View for Listing<'_> {
+    fn start(&mut self, time_ns: u64) {
+        if !self.args.epoch {
+            self.start_ns = time_ns;
+        }
+    }
+
     #[inline]
     fn event(&mut self, event: &Event<'_>, reply: Reply) -> io::Result<()> {
         if self.json {

@@ -58,6 +58,8 @@ pub struct Args {
 
 /// One way to present what was read.
 trait View {
+    /// The time of the first event, whether or not it passes the filter.
+    fn start(&mut self, _time_ns: u64) {}
     /// A MAD or a failed completion that passed the filter.
     fn event(&mut self, event: &Event<'_>, reply: Reply) -> io::Result<()>;
     /// A request whose reply will not be seen.
@@ -84,6 +86,7 @@ struct Pipeline<V> {
     selection: Selection,
     exchanges: Option<Exchanges>,
     view: V,
+    is_started: bool,
     /// Some MAD did not say which adapter and port it passed.
     saw_unplaced: bool,
 }
@@ -96,6 +99,7 @@ impl<V: View> Pipeline<V> {
                 .then(Exchanges::new)
                 .transpose()?,
             view,
+            is_started: false,
             saw_unplaced: false,
         })
     }
@@ -124,6 +128,9 @@ impl<V: View> Pipeline<V> {
 impl<V: View> Consumer for Pipeline<V> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        if !std::mem::replace(&mut self.is_started, true) {
+            self.view.start(event.time_ns);
+        }
         self.saw_unplaced |= event.origin.is_none();
         if !self.selection.passes_exchange(event) {
             return Ok(());

@@ -41,7 +41,12 @@ impl<'a> Ring<'a> {
             None => io::copy(&mut before_oldest, &mut kept)?,
         };
         let mut cells = Cells::default();
-        cells.read(self.input, all.start..wrap, consumer)?;
+        cells.read(&mut self.input, all.start..wrap, consumer)?;
+        if reopen.is_none() {
+            // Take the unused cells too, or the pipe's writer would fail.
+            let unused = (cells_to_end - (wrap - all.start)) * Record::SIZE as u64;
+            io::copy(&mut self.input.take(unused), &mut io::sink())?;
+        }
         if wrap < all.end {
             let mut again: Box<dyn Read> = match reopen {
                 Some(reopen) => Box::new(reopen()?),
@@ -135,7 +140,9 @@ impl Cells {
             ));
         }
         if unfinished > 0 {
-            totals.warn(format!("{unfinished} records were unfinished or damaged"));
+            totals.warn(format!(
+                "records that were unfinished or damaged: {unfinished}"
+            ));
         }
         if cut_off > 0 {
             let size = header.total_bytes();

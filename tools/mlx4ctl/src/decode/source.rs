@@ -86,7 +86,7 @@ pub fn read(path: &Path, show_progress: bool, consumer: &mut impl Consumer) -> R
         }
         totals.failure = Some(failure.context(format!("cannot read all of {name}")));
     } else if stop::requested() {
-        totals.warn(format!("interrupted after {} frames", totals.frames));
+        totals.warn(format!("interrupted after frame {}", totals.frames));
     } else if totals.mads == 0 {
         totals.warn(format!(
             "{name} holds no MAD among its {} frames",
