@@ -20,8 +20,9 @@ pub const STAMP: u32 = u32::MAX;
 pub const UNOWNED: u32 = 1 << 31;
 /// Every receive buffer starts with room for a GRH, whether one comes or not.
 pub const GRH_BYTES: usize = 40;
+/// A WQE and each of its segments are a multiple of this many bytes.
+pub const UNIT: usize = 16;
 
-const UNIT: usize = 16;
 const INLINE: u32 = 1 << 31;
 const SEND_OPCODE: u32 = 0x0a;
 
@@ -83,26 +84,30 @@ pub struct SendWqe {
 }
 
 impl SendWqe {
-    /// Starts a WQE with the packet's headers, of at most [`MAX_HEADER_BYTES`].
-    #[inline]
-    pub fn new(headers: &[u8]) -> Self {
-        let mut wqe = Self {
-            bytes: [0; MAX_SEND_BYTES],
-            length: UNIT,
-        };
+    /// A WQE to build on. It is built in place, because moving it would cost as much as building.
+    pub const EMPTY: Self = Self {
+        bytes: [0; MAX_SEND_BYTES],
+        length: UNIT,
+    };
+
+    /// Starts with the packet's headers, which fill the first `bytes` of the host-order words in
+    /// `headers`. The other words must be zero.
+    #[inline(always)]
+    pub fn push_headers(&mut self, headers: &[u32; MAX_HEADER_BYTES / 4], bytes: usize) {
         // An inline segment may not cross into the next piece.
-        let (first, rest) = headers.split_at(headers.len().min(PIECE_BYTES - UNIT - 4));
-        wqe.push_inline(first);
-        if !rest.is_empty() {
-            wqe.push_inline(rest);
+        const ROOM: usize = PIECE_BYTES - UNIT - 4;
+        let (first, rest) = headers.split_at(ROOM / 4);
+        self.push_inline(first, bytes.min(ROOM));
+        if bytes > ROOM {
+            self.push_inline(rest, bytes - ROOM);
         }
-        wqe
     }
 
     /// Adds one of at most [`MAX_SEGMENTS`] pieces of payload.
     #[inline]
     pub fn push_data(&mut self, address: u64, length: u32, lkey: u32) {
-        self.push(&data_segment(address, length, lkey));
+        self.put(self.length, &data_segment(address, length, lkey));
+        self.length += UNIT;
     }
 
     /// Ends the WQE that will be number `count` of a ring of `entries`. Every send asks for a
@@ -110,8 +115,8 @@ impl SendWqe {
     #[inline]
     pub fn finish(&mut self, routing: Routing, pad_bytes: u8, count: u32, entries: u32) {
         // Zeros for the padding, and for the ICRC that the card fills in.
-        self.push(&(INLINE | (4 + u32::from(pad_bytes & 3))).to_be_bytes());
-        self.length = self.length.next_multiple_of(UNIT).min(MAX_SEND_BYTES);
+        self.push_inline(&[], 4 + usize::from(pad_bytes & 3));
+        self.length = self.length.min(MAX_SEND_BYTES);
 
         let mut segment = [0; UNIT];
         control::OWNER.set(&mut segment, count & entries != 0);
@@ -124,9 +129,7 @@ impl SendWqe {
         control::COMPLETION.set(&mut segment, 3_u8);
         control::LOOPBACK.set(&mut segment, routing.loopback);
         control::DESTINATION_LID.set(&mut segment, routing.destination_lid);
-        if let Some(start) = self.bytes.first_chunk_mut() {
-            *start = segment;
-        }
+        self.put(0, &segment);
     }
 
     /// The WQE at its own length.
@@ -135,18 +138,27 @@ impl SendWqe {
         self.bytes.get(..self.length).unwrap_or(&self.bytes)
     }
 
+    /// The WQE, then zeros up to [`MAX_SEND_BYTES`].
     #[inline]
-    fn push_inline(&mut self, bytes: &[u8]) {
-        self.push(&(INLINE | bytes.len() as u32).to_be_bytes());
-        self.push(bytes);
-        self.length = self.length.next_multiple_of(UNIT);
+    pub fn as_padded(&self) -> &[u8; MAX_SEND_BYTES] {
+        &self.bytes
     }
 
-    #[inline]
-    fn push(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.bytes.get_mut(self.length..self.length + bytes.len()) {
-            room.copy_from_slice(bytes);
-            self.length += bytes.len();
+    #[inline(always)]
+    fn push_inline(&mut self, words: &[u32], bytes: usize) {
+        self.put(self.length, &(INLINE | bytes as u32).to_be_bytes());
+        for (offset, word) in (self.length + 4..).step_by(4).zip(words) {
+            self.put(offset, &word.to_be_bytes());
+        }
+        self.length += (4 + bytes).next_multiple_of(UNIT);
+    }
+
+    /// Only copies of a constant size are fast.
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, offset: usize, bytes: &[u8; N]) {
+        let room = self.bytes.get_mut(offset..);
+        if let Some(room) = room.and_then(<[u8]>::first_chunk_mut) {
+            *room = *bytes;
         }
     }
 }
@@ -202,7 +214,9 @@ mod tests {
     }
 
     fn built(header_bytes: usize, segments: usize, count: u32) -> SendWqe {
-        let mut wqe = SendWqe::new(&[0x11; MAX_HEADER_BYTES][..header_bytes]);
+        let headers = core::array::from_fn(|word| u32::from(word < header_bytes / 4) * 0x1111_1111);
+        let mut wqe = SendWqe::EMPTY;
+        wqe.push_headers(&headers, header_bytes);
         (0..segments).for_each(|_| wqe.push_data(0x1000, 64, 0x1_0000));
         wqe.finish(Routing::default(), 0, count, 128);
         wqe
@@ -210,8 +224,10 @@ mod tests {
 
     #[test]
     fn a_directed_route_smp_is_the_wqe_that_linux_builds() {
-        let headers = [0xf002_ffff_u32, 0x0048_ffff, 0x6400_ffff, 0, 0, 0, 0].map(u32::to_be_bytes);
-        let mut wqe = SendWqe::new(headers.as_flattened());
+        let mut headers = [0; _];
+        headers[..3].copy_from_slice(&[0xf002_ffff, 0x0048_ffff, 0x6400_ffff]);
+        let mut wqe = SendWqe::EMPTY;
+        wqe.push_headers(&headers, 28);
         wqe.push_data(0x1_2345_6000, 256, 0x1_0000);
         let routing = Routing {
             vl15: true,

@@ -13,7 +13,8 @@ fn get(word: u32, shift: u32, width: u32) -> u32 {
 }
 
 /// Reads big-endian words; what `bytes` lacks reads as zero.
-pub(crate) fn be_words<const N: usize>(bytes: &[u8]) -> [u32; N] {
+#[inline]
+fn be_words<const N: usize>(bytes: &[u8]) -> [u32; N] {
     let mut words = [0; N];
     for (word, chunk) in words.iter_mut().zip(bytes.as_chunks().0) {
         *word = u32::from_be_bytes(*chunk);

@@ -94,7 +94,7 @@ impl UdHeader {
 
     /// Builds the headers for a payload of `payload_len` bytes, deriving both
     /// lengths, the next-header fields, the opcode and the pad count.
-    #[inline]
+    #[inline(always)]
     pub fn build(address: &UdAddress, payload_len: usize) -> Result<Self, WireError> {
         if payload_len > Self::MAX_PAYLOAD {
             return Err(WireError::PayloadTooLong(payload_len));
@@ -155,7 +155,7 @@ impl UdHeader {
     }
 
     /// The headers as host-order words, of which `packed_len() / 4` count.
-    #[inline]
+    #[inline(always)]
     pub fn to_words(&self) -> [u32; Self::MAX_LEN / 4] {
         let [l0, l1] = self.lrh.to_words();
         let [b0, b1, b2] = self.bth.to_words();

@@ -43,7 +43,7 @@ pub use filter::Filter;
 pub use flags::{ParseFlagsError, StatFlags};
 pub use pairing::{Outcome, Pairing, Request, Sighting};
 pub use printer::{Debugger, PrintQueue, Printer, Step};
-pub use record::{Arrival, Direction, Failure, Kind, Origin, Record, WorkRequest};
+pub use record::{Arrival, Direction, Failure, Kind, Origin, Post, Record, WorkRequest};
 pub use ring::Cursor;
 pub use saved::{SavedRing, SavedRingError};
 pub use settings::{Complaint, Setting, Settings};

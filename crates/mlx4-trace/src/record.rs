@@ -55,6 +55,19 @@ pub struct WorkRequest {
     pub immediate_data: u32,
 }
 
+/// A send as the post path has it, but for its payload.
+#[derive(Clone, Copy, Debug)]
+pub struct Post<'a> {
+    /// Where and when.
+    pub origin: Origin,
+    /// The work request.
+    pub request: WorkRequest,
+    /// The WQE as the card will read it, owner word included, and then zeros.
+    pub wqe: &'a [u8; Record::MAX_WQE],
+    /// The WQE's own length.
+    pub wqe_len: usize,
+}
+
 /// What the CQE says of a received packet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Arrival {
@@ -163,6 +176,62 @@ pub(crate) struct Head {
     pub reserved: [u8; 6],
 }
 
+impl Head {
+    #[inline(always)]
+    fn new(origin: &Origin, marks: u8) -> Self {
+        Self {
+            version: Record::VERSION,
+            marks,
+            port: origin.port,
+            qp: origin.qp,
+            uptime_ns: origin.uptime_ns,
+            flags: origin.flags.bits() as u16,
+            lid: origin.lid,
+            real_qpn: origin.real_qpn,
+            ..Self::new_zeroed()
+        }
+    }
+
+    #[inline(always)]
+    pub fn posted(post: &Post<'_>) -> Self {
+        // Headers with a GRH fill the room before the WQE's first 64-byte boundary.
+        let has_grh = post.wqe[FIRST_INLINE_LEN_OFFSET] == FULL_FIRST_INLINE_LEN;
+        Self {
+            wr_id: post.request.wr_id,
+            wr_type: post.request.wr_type,
+            send_opt: post.request.send_opt,
+            immediate: post.request.immediate_data,
+            wqe_len: post.wqe_len.min(Record::MAX_WQE) as u8,
+            ..Self::new(&post.origin, if has_grh { mark::GRH } else { 0 })
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, mark: u8) -> bool {
+        self.marks & mark != 0
+    }
+
+    /// The blocks among `flags` that the record has.
+    #[inline]
+    pub fn blocks(&self, flags: StatFlags) -> StatFlags {
+        let unwanted = self.has(mark::RECEIVE) && !flags.contains(StatFlags::RECV);
+        if unwanted || self.has(mark::FAILED | mark::HIDDEN) {
+            return StatFlags::empty();
+        }
+        let mut blocks = flags & StatFlags::BLOCKS;
+        if self.has(mark::RECEIVE) {
+            blocks -= StatFlags::SEND_BLOCKS;
+        }
+        if !self.has(mark::GRH) {
+            blocks -= StatFlags::GRH;
+        }
+        if self.payload_len == 0 {
+            blocks -= StatFlags::MAD | StatFlags::DATA;
+        }
+        blocks
+    }
+}
+
 /// One traced event. Any 512 bytes are safe to read as one; check
 /// [`Record::is_supported`] on bytes from elsewhere.
 ///
@@ -209,32 +278,32 @@ impl Record {
     #[inline]
     fn new(origin: &Origin, marks: u8, payload: &[u8]) -> Self {
         let mut record = Self::new_zeroed();
-        record.head = Head {
-            version: Self::VERSION,
-            marks,
-            port: origin.port,
-            qp: origin.qp,
-            payload_len: copy_prefix(&mut record.payload.0, payload) as u16,
-            uptime_ns: origin.uptime_ns,
-            flags: origin.flags.bits() as u16,
-            lid: origin.lid,
-            real_qpn: origin.real_qpn,
-            ..Head::new_zeroed()
-        };
+        record.head = Head::new(origin, marks);
+        copy_prefix(record.payload_mut(payload.len()), payload);
         record
     }
 
-    /// A posted packet. `wqe` is the whole WQE as the card will read it, owner
-    /// word included. `payload` may be left empty for [`Self::payload_mut`].
-    #[inline]
+    /// A posted packet. `wqe` is the whole WQE as the card will read it, owner word included.
     pub fn send(origin: &Origin, request: &WorkRequest, wqe: &[u8], payload: &[u8]) -> Self {
-        let mut record = Self::new(origin, 0, payload);
-        record.head.wr_id = request.wr_id;
-        record.head.wr_type = request.wr_type;
-        record.head.send_opt = request.send_opt;
-        record.head.immediate = request.immediate_data;
-        record.head.wqe_len = copy_prefix(&mut record.wqe, wqe) as u8;
+        let mut padded = [0; Self::MAX_WQE];
+        let mut record = Self::posted(&Post {
+            origin: *origin,
+            request: *request,
+            wqe_len: copy_prefix(&mut padded, wqe),
+            wqe: &padded,
+        });
+        copy_prefix(record.payload_mut(payload.len()), payload);
         record
+    }
+
+    /// A posted packet, whose payload is left to [`Self::payload_mut`].
+    #[inline]
+    pub fn posted(post: &Post<'_>) -> Self {
+        Self {
+            head: Head::posted(post),
+            wqe: *post.wqe,
+            payload: Mad::ZERO,
+        }
     }
 
     /// A received packet, with its GRH if the CQE says that it had one.
@@ -286,7 +355,7 @@ impl Record {
 
     #[inline]
     pub(crate) fn has(&self, mark: u8) -> bool {
-        self.head.marks & mark != 0
+        self.head.has(mark)
     }
 
     /// Whether the record has the layout that this code reads.
@@ -453,34 +522,9 @@ impl Record {
         let len = self.wire_header()?.pack_packet(self.payload(), buffer);
         buffer.get(..len.ok()?)
     }
-
-    /// The blocks among `flags` that this record has.
-    #[inline]
-    pub(crate) fn blocks(&self, flags: StatFlags) -> StatFlags {
-        let mut blocks = flags & StatFlags::BLOCKS;
-        if self.has(mark::FAILED | mark::HIDDEN) {
-            return StatFlags::empty();
-        }
-        let has_grh = if self.has(mark::RECEIVE) {
-            if !flags.contains(StatFlags::RECV) {
-                return StatFlags::empty();
-            }
-            blocks -= StatFlags::SEND_BLOCKS;
-            self.has(mark::GRH)
-        } else {
-            // A GRH does not fit before the first 64-byte boundary, and fills the room there.
-            self.wqe.get(19) == Some(&FULL_FIRST_INLINE_LEN)
-        };
-        if !has_grh {
-            blocks -= StatFlags::GRH;
-        }
-        if self.head.payload_len == 0 {
-            blocks -= StatFlags::MAD | StatFlags::DATA;
-        }
-        blocks
-    }
 }
 
 pub(crate) const MAD_HEADER_LEN: usize = 24;
 const DEFAULT_PKEY: u16 = 0xffff;
+const FIRST_INLINE_LEN_OFFSET: usize = 19;
 const FULL_FIRST_INLINE_LEN: u8 = 44;

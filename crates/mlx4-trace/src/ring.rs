@@ -120,7 +120,7 @@ impl<const WORDS: usize> Ring<WORDS> {
 
     /// Adds a record and returns its sequence number. `fill` stores the cell's
     /// words, all but the first; it is not called if the record is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, for_printer: bool, fill: impl FnOnce(&[AtomicU64; WORDS])) -> Option<u64> {
         let sequence = self.words.get(header::NEXT_SEQUENCE)?.fetch_add(1, Relaxed);
         let (stamp, cell) = self.cell(sequence)?;

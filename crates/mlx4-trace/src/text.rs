@@ -40,7 +40,7 @@ pub fn write_record(
     keys: Keys,
     answered: Option<&Request>,
 ) -> fmt::Result {
-    let blocks = record.blocks(flags);
+    let blocks = record.head.blocks(flags);
     let kind = record.kind();
     let failed = matches!(kind, Kind::Failed(_)) && flags.contains(StatFlags::PAIR);
     if record.is_hidden() || (blocks.is_empty() && !failed && answered.is_none()) {

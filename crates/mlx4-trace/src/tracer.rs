@@ -4,11 +4,21 @@ use alloc::collections::TryReserveError;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
-use crate::record::mark;
+use ib_mad::MAD_SIZE;
+
+use crate::record::{Head, mark};
 use crate::ring::Ring;
-use crate::{Cursor, Direction, Filter, Record, StatFlags};
+use crate::{Cursor, Direction, Filter, Post, Record, StatFlags};
 
 const RECORD_WORDS: usize = Record::SIZE / 8;
+const HEAD_WORDS: usize = size_of::<Head>() / 8;
+
+#[inline(always)]
+fn store<'a>(places: impl IntoIterator<Item = &'a AtomicU64>, words: impl Iterator<Item = u64>) {
+    for (place, word) in places.into_iter().zip(words) {
+        place.store(word, Relaxed);
+    }
+}
 
 /// Proof that a reader keeps recording on. Give it back to [`Tracer::detach`].
 #[derive(Debug)]
@@ -89,13 +99,15 @@ impl Tracer {
     /// Whether to make a record. For a failed completion, ask as for a send.
     #[inline]
     pub fn wants(&self, flags: StatFlags, direction: Direction) -> bool {
-        let readers = self.readers.load(Relaxed);
-        // One test when tracing is off.
-        if flags.bits() | readers == 0 {
-            return false;
-        }
-        core::hint::cold_path();
-        (readers != 0 || flags.records(direction)) && self.has_slot.load(Relaxed)
+        self.is_on(flags)
+            && (self.readers() != 0 || flags.records(direction))
+            && self.has_slot.load(Relaxed)
+    }
+
+    /// The one test that the post path makes before it turns to [`Self::wants`].
+    #[inline(always)]
+    pub fn is_on(&self, flags: StatFlags) -> bool {
+        flags.bits() | self.readers.load(Relaxed) != 0
     }
 
     /// Adds `record` to the ring if the filter lets it, and completes it with
@@ -103,27 +115,56 @@ impl Tracer {
     /// reader should be woken.
     #[inline]
     pub fn push(&self, record: &mut Record) -> bool {
-        let flags = record.origin().flags;
         let attached = self.readers.load(Relaxed) != 0;
         if self.filter.load(Relaxed) != 0 && !self.apply_filter(record, attached) {
             return false;
         }
-        record.head.slot = self.slot();
-        record.head.boot_time_ns = self.boot_time_ns.load(Relaxed);
-        if self.show_keys.load(Relaxed) {
-            record.head.marks |= mark::SHOW_KEYS;
-        }
-        let for_printer = !flags.contains(StatFlags::QUIET)
-            && (flags.contains(StatFlags::PAIR)
-                || !(flags.contains(StatFlags::SYNC) || record.blocks(flags).is_empty()));
+        let for_printer = self.complete(&mut record.head);
         let words: &[u64; RECORD_WORDS] = zerocopy::transmute_ref!(&*record);
         let sequence = self.ring.push(for_printer, |cell| {
-            for (to, from) in cell.iter().zip(words).skip(1) {
-                to.store(*from, Relaxed);
-            }
+            store(cell.iter().skip(1), words.iter().skip(1).copied());
         });
         record.head.sequence = sequence.unwrap_or(0);
         for_printer || attached
+    }
+
+    /// [`Self::push`] for the usual send, a whole MAD, which goes straight from
+    /// DMA memory to the ring. Returns `None`, having done nothing, if the filter
+    /// or `sync` needs a [`Record`].
+    #[inline(always)]
+    pub fn push_post(&self, post: &Post<'_>, mad: &[AtomicU32; MAD_SIZE / 4]) -> Option<bool> {
+        if self.filter.load(Relaxed) != 0 || post.origin.flags.prints_at_once() {
+            return None;
+        }
+        let mut head = Head::posted(post);
+        head.payload_len = MAD_SIZE as u16;
+        let for_printer = self.complete(&mut head);
+        let head: [u64; HEAD_WORDS] = zerocopy::transmute!(head);
+        let wqe = post.wqe.as_chunks().0.iter();
+        let join = |[low, high]: &[AtomicU32; 2]| {
+            u64::from(low.load(Relaxed)) | u64::from(high.load(Relaxed)) << 32
+        };
+        self.ring.push(for_printer, |cell| {
+            let (head_place, rest) = cell.split_at(HEAD_WORDS);
+            let (wqe_place, mad_place) = rest.split_at(Record::MAX_WQE / 8);
+            store(head_place.iter().skip(1), head.into_iter().skip(1));
+            store(wqe_place, wqe.map(|bytes| u64::from_le_bytes(*bytes)));
+            store(mad_place, mad.as_chunks().0.iter().map(join));
+        });
+        Some(for_printer || self.readers() != 0)
+    }
+
+    /// Adds what only the tracer knows, and returns whether the printer has use for the record.
+    #[inline(always)]
+    fn complete(&self, head: &mut Head) -> bool {
+        head.slot = self.slot();
+        head.boot_time_ns = self.boot_time_ns.load(Relaxed);
+        if self.show_keys.load(Relaxed) {
+            head.marks |= mark::SHOW_KEYS;
+        }
+        let flags = StatFlags::from_bits_retain(head.flags.into());
+        let prints_later = !flags.contains(StatFlags::SYNC) && !head.blocks(flags).is_empty();
+        !flags.contains(StatFlags::QUIET) && (prints_later || flags.contains(StatFlags::PAIR))
     }
 
     /// Marks a record that fails the filter, and returns whether to keep it.

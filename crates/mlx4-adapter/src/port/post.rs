@@ -1,14 +1,18 @@
 //! The send path: check, build headers and WQE, record, hand over. It never allocates or waits.
 
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
 use connectx::registers::{SEND_DOORBELL, send_doorbell};
-use connectx::wqe::{MAX_HEADER_BYTES, Routing, SendWqe};
+use connectx::wqe::{Routing, SendWqe};
 use ib_mad::{MAD_SIZE, Mad};
 use ib_wire::{GlobalRoute, MANAGEMENT_VL, MASK_24_BITS, PERMISSIVE_LID, UdAddress, UdHeader};
 use mlx4_stats::{MadCounter, QueueCounter};
 
+use super::buffers::Found;
 use super::queue_pair::{PendingSend, Sender};
 use super::{Port, SEND_ENTRIES};
-use crate::hardware::Registers;
+use crate::hardware::{Registers, Shared};
 use crate::{
     Adapter, Address, Bar, ClientId, Error, MAX_PAYLOAD, Platform, Qp, Segment, SendOptions,
     SendRequest,
@@ -162,13 +166,13 @@ impl<P: Platform> Port<P> {
     fn post(&mut self, adapter: &Adapter<P>, send: &Checked<'_>) -> Result<(), Error> {
         let pair = self.pair(send.qp).ok_or(Error::NotRunning)?;
         let (count, psn) = (pair.posted, pair.psn);
-        let header = self.header(send, psn)?;
+        let mut wqe = SendWqe::EMPTY;
+        self.build_wqe(&mut wqe, send, count, psn)?;
         if let Sender::Client(client) = send.pending.sender
             && !self.clients.get(client)?.reserve_completion()
         {
             return Err(self.queue_full(adapter));
         }
-        let wqe = build_wqe(send, &header, count);
         self.count(adapter, send);
         self.trace_send(adapter, send, &wqe);
         if let Some(pair) = self.pair(send.qp) {
@@ -179,7 +183,13 @@ impl<P: Platform> Port<P> {
     }
 
     #[inline]
-    fn header(&self, send: &Checked<'_>, psn: u32) -> Result<UdHeader, Error> {
+    fn build_wqe(
+        &self,
+        wqe: &mut SendWqe,
+        send: &Checked<'_>,
+        count: u32,
+        psn: u32,
+    ) -> Result<(), Error> {
         const USE_OWN_QKEY: u32 = 1 << 31;
         let SendRequest {
             address: to,
@@ -219,13 +229,7 @@ impl<P: Platform> Port<P> {
             } else {
                 to.path_bits.into()
             },
-            global: to.route.map(|route| match route.source_gid {
-                gid if gid == [0; 16] => GlobalRoute {
-                    source_gid: self.link.gid(),
-                    ..route
-                },
-                _ => route,
-            }),
+            global: None,
             solicited_event: options.contains(SendOptions::SOLICITED),
             pkey: self.link.pkey(pkey_index)?,
             destination_qpn: to.qpn,
@@ -240,12 +244,39 @@ impl<P: Platform> Port<P> {
                 .contains(SendOptions::IMMEDIATE)
                 .then_some(*immediate),
         };
-        UdHeader::build(&address, send.length)
-            .map_err(|_| Error::Invalid("the payload is too long"))
+        // Two copies of the code, so that the usual packet pays nothing for a GRH.
+        match to.route {
+            None => fill_wqe(wqe, send, &address, count),
+            Some(route) => {
+                let global = Some(self.with_source_gid(route));
+                fill_wqe(wqe, send, &UdAddress { global, ..address }, count)
+            }
+        }
+    }
+
+    fn with_source_gid(&self, route: GlobalRoute) -> GlobalRoute {
+        match route.source_gid {
+            gid if gid == [0; 16] => GlobalRoute {
+                source_gid: self.link.gid(),
+                ..route
+            },
+            _ => route,
+        }
+    }
+
+    /// A raw send's payload where it lies, if it is a whole MAD in one aligned segment, as nearly
+    /// all are.
+    #[inline(always)]
+    pub(super) fn whole_mad(&self, send: &Checked<'_>) -> Option<&[AtomicU32; MAD_SIZE / 4]> {
+        let (Payload::InBuffersOf(client), [segment]) = (send.payload, send.segments) else {
+            return None;
+        };
+        let Found { memory, offset, .. } = self.buffers.find(client, segment)?;
+        let is_whole = send.length == MAD_SIZE && offset.is_multiple_of(4);
+        memory.words_from(offset).first_chunk().filter(|_| is_whole)
     }
 
     /// Copies the start of a send's payload, as much as `out` holds.
-    #[inline]
     pub(super) fn read_payload(&self, send: &Checked<'_>, out: &mut [u8]) {
         match send.payload {
             Payload::InBuffersOf(client) => self.buffers.gather(client, send.segments, out),
@@ -259,11 +290,15 @@ impl<P: Platform> Port<P> {
     #[inline]
     fn count(&mut self, adapter: &Adapter<P>, send: &Checked<'_>) {
         const THROUGH_THE_TID: usize = 16;
-        let mut start = [0; THROUGH_THE_TID];
-        if send.length == MAD_SIZE {
-            self.read_payload(send, &mut start);
+        let mut start = [[0; 4]; THROUGH_THE_TID / 4];
+        if let Some(words) = self.whole_mad(send) {
+            for (to, word) in start.iter_mut().zip(words) {
+                *to = word.load(Relaxed).to_ne_bytes();
+            }
+        } else if send.length == MAD_SIZE {
+            self.read_payload(send, start.as_flattened_mut());
         }
-        let mad = Mad::padded(&start);
+        let mad = Mad::padded(start.as_flattened());
         adapter
             .statistics
             .port(self.number)
@@ -274,11 +309,16 @@ impl<P: Platform> Port<P> {
     }
 }
 
-#[inline]
-fn build_wqe(send: &Checked<'_>, header: &UdHeader, count: u32) -> SendWqe {
-    let mut packed = [0; MAX_HEADER_BYTES];
-    let length = header.pack(&mut packed).unwrap_or_default();
-    let mut wqe = SendWqe::new(packed.get(..length).unwrap_or_default());
+#[inline(always)]
+fn fill_wqe(
+    wqe: &mut SendWqe,
+    send: &Checked<'_>,
+    address: &UdAddress,
+    count: u32,
+) -> Result<(), Error> {
+    let header = UdHeader::build(address, send.length)
+        .map_err(|_| Error::Invalid("the payload is too long"))?;
+    wqe.push_headers(&header.to_words(), header.packed_len());
     for segment in send.segments {
         wqe.push_data(segment.address, segment.length, segment.lkey);
     }
@@ -291,5 +331,5 @@ fn build_wqe(send: &Checked<'_>, header: &UdHeader, count: u32) -> SendWqe {
         loopback: send.request.options.contains(SendOptions::LOOPBACK),
     };
     wqe.finish(routing, header.bth.pad_count, count, SEND_ENTRIES);
-    wqe
+    Ok(())
 }

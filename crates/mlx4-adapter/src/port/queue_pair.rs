@@ -1,11 +1,12 @@
 //! The send and receive rings of QP0 or QP1, with their buffers.
 
 use alloc::boxed::Box;
+use core::sync::atomic::Ordering::Release;
 
 use connectx::PAGE;
 use connectx::entry::ENTRY_BYTES;
 use connectx::wqe::{
-    self, GRH_BYTES, HEADROOM, PIECE_BYTES, RECEIVE_STRIDE, SEND_STRIDE, STAMP, SendWqe,
+    self, GRH_BYTES, HEADROOM, PIECE_BYTES, RECEIVE_STRIDE, SEND_STRIDE, STAMP, SendWqe, UNIT,
 };
 use ib_mad::{MAD_SIZE, Mad};
 use mlx4_stats::{Accumulator, Source};
@@ -136,13 +137,12 @@ impl<P: Platform> QueuePair<P> {
     pub fn publish(&mut self, wqe: &SendWqe, send: PendingSend) {
         let start = Self::send_offset(self.posted);
         // The card reads ahead, and takes a piece as valid once its first word is no stamp. So
-        // that word goes last in each piece, and the one with the owner bit goes last of all.
-        for (index, piece) in wqe.as_bytes().chunks(PIECE_BYTES).enumerate().rev() {
-            if let Some((first, rest)) = piece.split_first_chunk() {
-                self.memory
-                    .copy_in(start + index * PIECE_BYTES + first.len(), rest);
-                self.memory
-                    .release(start + index * PIECE_BYTES, u32::from_be_bytes(*first));
+        // the words go from back to front, which also leaves the one with the owner bit for last.
+        let (units, _) = wqe.as_bytes().as_chunks::<UNIT>();
+        let (entry, _) = self.memory.words_from(start).as_chunks::<{ UNIT / 4 }>();
+        for (to, unit) in entry.iter().zip(units).rev() {
+            for (word, bytes) in to.iter().zip(unit.as_chunks().0).rev() {
+                word.store(u32::from_ne_bytes(*bytes), Release);
             }
         }
         if let Some(pending) = self.pending.get_mut((self.posted % SEND_ENTRIES) as usize) {

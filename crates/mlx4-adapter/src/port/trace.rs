@@ -2,7 +2,7 @@
 
 use connectx::entry::{Syndrome, cqe, error_cqe};
 use connectx::wqe::{GRH_BYTES, SendWqe};
-use mlx4_trace::{Arrival, Direction, Failure, Origin, Record, StatFlags, WorkRequest, text};
+use mlx4_trace::{Arrival, Direction, Failure, Origin, Post, Record, StatFlags, WorkRequest, text};
 
 use super::Port;
 use super::post::Checked;
@@ -20,31 +20,40 @@ impl<P: Platform> Port<P> {
     /// Before the card owns the WQE, so that `sync` shows a send that goes on to hang the machine.
     #[inline]
     pub(super) fn trace_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, wqe: &SendWqe) {
-        if let Some(flags) = flags_if_wanted(adapter, Direction::Send) {
-            self.record_send(adapter, flags, send, wqe);
+        let flags = adapter.platform.trace_flags();
+        if flags.is_some_and(|flags| adapter.tracer.is_on(flags)) {
+            self.record_send(adapter, send, wqe);
         }
     }
 
     #[inline(never)]
-    fn record_send(
-        &mut self,
-        adapter: &Adapter<P>,
-        flags: StatFlags,
-        send: &Checked<'_>,
-        wqe: &SendWqe,
-    ) {
+    fn record_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, wqe: &SendWqe) {
+        let Some(flags) = flags_if_wanted(adapter, Direction::Send) else {
+            return;
+        };
         let request = WorkRequest {
             wr_id: send.request.id,
             wr_type: send.request.kind,
             send_opt: send.request.options.bits(),
             immediate_data: send.request.immediate,
         };
-        let mut record = Record::send(
-            &self.origin(adapter, flags, send.qp),
-            &request,
-            wqe.as_bytes(),
-            &[],
-        );
+        let post = Post {
+            origin: self.origin(adapter, flags, send.qp),
+            request,
+            wqe: wqe.as_padded(),
+            wqe_len: wqe.as_bytes().len(),
+        };
+        let mad = self.whole_mad(send);
+        match mad.and_then(|mad| adapter.tracer.push_post(&post, mad)) {
+            Some(wake) => self.wakeups.trace |= wake,
+            None => self.record_any_send(adapter, send, &post),
+        }
+    }
+
+    #[inline(never)]
+    fn record_any_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, post: &Post<'_>) {
+        let flags = post.origin.flags;
+        let mut record = Record::posted(post);
         self.read_payload(send, record.payload_mut(send.length));
         self.push(adapter, flags, &mut record);
     }
