@@ -83,6 +83,8 @@ fn lint() -> Result<()> {
     cargo().args(["clippy", "--all-targets"]).args(DENY).run()?;
     cargo()
         .args(["clippy", FUZZ, "--all-targets"])
+        // Nothing is linked, so libFuzzer need not be compiled, nor a C++ compiler be there.
+        .env("CUSTOM_LIBFUZZER_PATH", "/dev/null")
         .args(DENY)
         .run()?;
     cross::cargo("clippy", &[])?

@@ -113,19 +113,11 @@ pub fn encode(members: &[Member], hardware_ids: &[&str], time: &Time) -> Der {
         .map(|property| sequence(&[oid(NAME_VALUE), octets(property)]))
         .collect();
 
-    let Time {
-        year,
-        month,
-        day,
-        hour,
-        minute,
-    } = time;
-    let time = format!("{:02}{month:02}{day:02}{hour:02}{minute:02}00Z", year % 100);
     let identifier = Sha256::digest(entries.concat());
     let list = sequence(&[
         sequence(&[oid(CATALOG_LIST)]),
         octets(&identifier[..16]),
-        value(TAG_UTCTIME, PCBit::Primitive, time.as_bytes()),
+        value(TAG_UTCTIME, PCBit::Primitive, time.asn1.as_bytes()),
         algorithm(LIST_MEMBER_V2),
         sequence(&entries),
         explicit(0, &sequence(&extensions)),

@@ -12,19 +12,12 @@ pub fn stamp(template: &str, time: &Time) -> Result<String> {
         template.contains(PLACEHOLDER),
         "the INF's source has no `{PLACEHOLDER}` line"
     );
-    let Time {
-        year,
-        month,
-        day,
-        hour,
-        minute,
-    } = time;
     // Of two packages with the same date, Windows prefers the higher version.
-    let version = format!("{}.{}", env!("CARGO_PKG_VERSION"), hour * 100 + minute);
+    let version = format!("{}.{}", env!("CARGO_PKG_VERSION"), time.of_day);
     Ok(template
         .replace(
             PLACEHOLDER,
-            &format!("{PLACEHOLDER} {month:02}/{day:02}/{year},{version}"),
+            &format!("{PLACEHOLDER} {},{version}", time.date),
         )
         .replace("$ARCH$", "amd64")
         .replace("$KMDFVERSION$", KMDF_VERSION))

@@ -3,6 +3,7 @@
 mod catalog;
 mod inf;
 mod signer;
+mod time;
 
 use std::path::Path;
 
@@ -11,8 +12,9 @@ use sha2::{Digest, Sha256};
 
 use self::catalog::Member;
 use self::signer::Signer;
+use self::time::Time;
 use crate::cross::Linked;
-use crate::process::{Run, command, status};
+use crate::process::status;
 use crate::setup::{self, Toolset};
 use crate::{files, paths};
 
@@ -77,28 +79,4 @@ fn sign(driver: &Linked, template: &str, folder: &Path) -> Result<()> {
 
 fn windows_lines(text: &str) -> String {
     text.lines().flat_map(|line| [line, "\r\n"]).collect()
-}
-
-/// The time of a build, in UTC.
-struct Time {
-    year: u32,
-    month: u32,
-    day: u32,
-    hour: u32,
-    minute: u32,
-}
-
-impl Time {
-    fn now() -> Result<Self> {
-        let text = command("date").args(["--utc", "+%Y %m %d %H %M"]).read()?;
-        let fields: Vec<u32> = text.split(' ').map(str::parse).collect::<Result<_, _>>()?;
-        let [year, month, day, hour, minute] = fields.as_slice().try_into()?;
-        Ok(Self {
-            year,
-            month,
-            day,
-            hour,
-            minute,
-        })
-    }
 }

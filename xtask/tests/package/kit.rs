@@ -8,7 +8,7 @@ use crate::support::{Succeed, all_text, built, files_in, read_text, source, tool
 
 /// Exports that mingw-w64 10's import libraries lack, each with the evidence for it.
 const NEWER_EXPORTS: [(&str, &str); 8] = [
-    // Microsoft's DDI reference gives NtosKrnl.lib as the library of each of these.
+    // Listed under this module in libMappings.rsp of microsoft/wdkmetadata.
     ("ntoskrnl.exe", "EtwSetInformation"),
     ("ntoskrnl.exe", "ExAllocatePool2"),
     ("ntoskrnl.exe", "KeQueryInterruptTimePrecise"),

@@ -31,7 +31,10 @@ fn driver_entry_binds_to_the_framework_and_reads_the_registry() {
     ];
     assert!(order.map(position).is_sorted(), "{report:#}");
     let read = report["values_read"].as_array().unwrap();
-    assert_eq!(read[..3], ["StatFlags", "ProcessorAffinity", "TraceRecords"]);
+    assert_eq!(
+        read[..3],
+        ["StatFlags", "ProcessorAffinity", "TraceRecords"]
+    );
 
     let printed = report["printed"].as_str().unwrap();
     assert!(
