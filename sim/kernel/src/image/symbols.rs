@@ -5,7 +5,9 @@ use std::io::Cursor;
 
 use pdb_addr2line::ContextPdbData;
 use pdb_addr2line::pdb::{self, FallibleIterator, PDB, SymbolData};
-use pe_unwind_info::x86_64::{FunctionTableEntries, Register, UnwindState, XmmRegister};
+use pe_unwind_info::x86_64::{
+    FunctionTableEntries, Register, UnwindInfo, UnwindInfoTrailer, UnwindState, XmmRegister,
+};
 
 use super::{Image, Loaded};
 use crate::cpu::{self, Context};
@@ -21,7 +23,8 @@ struct Registers([u64; 16]);
 
 impl UnwindState for Registers {
     fn read_register(&mut self, register: Register) -> u64 {
-        self.0[register as usize]
+        // On a damaged stack, keeps the unwinder's arithmetic from overflowing.
+        self.0[register as usize].clamp(1 << 12, 1 << 56)
     }
 
     fn read_stack(&mut self, address: u64) -> Option<u64> {
@@ -33,6 +36,37 @@ impl UnwindState for Registers {
     }
 
     fn write_xmm_register(&mut self, _: XmmRegister, _: u128) {}
+}
+
+/// Undoes the prologue of the function at `offset`, and returns its return address.
+///
+/// The crate's own `unwind_frame` takes a jump that follows a call for an epilogue. Nothing traps
+/// or calls in a real epilogue, so there is no need to look for one.
+fn unwind(
+    image: &[u8],
+    table: &FunctionTableEntries,
+    offset: u32,
+    registers: &mut Registers,
+) -> Option<u64> {
+    let mut part = table.lookup(offset);
+    let mut reached = part.map_or(0, |function| offset - function.begin_address.get());
+    while let Some(function) = part {
+        let info = UnwindInfo::parse(image.get(function.unwind_info_address.get() as usize..)?)?;
+        for (_, operation) in info
+            .unwind_operations()
+            .filter(|(at, _)| u32::from(*at) <= reached)
+        {
+            let _ = info.resolve_operation(registers, &operation)?;
+        }
+        reached = u32::MAX;
+        part = match info.trailer() {
+            Some(UnwindInfoTrailer::ChainedUnwindInfo { chained }) => Some(chained),
+            _ => None,
+        };
+    }
+    let rsp = registers.read_register(Register::RSP);
+    registers.write_register(Register::RSP, rsp + 8);
+    registers.read_stack(rsp)
 }
 
 impl Loaded {
@@ -54,7 +88,7 @@ impl Loaded {
             let offset = (address - self.base()) as u32;
             // A return address may already belong to the next line, or the next function.
             frames.push(offset.saturating_sub(is_return_address.into()));
-            next = table.unwind_frame(&mut registers, |at| pe.bytes.get(at as usize..), offset);
+            next = unwind(&pe.bytes, &table, offset, &mut registers);
             is_return_address = true;
         }
         Backtrace(frames)
@@ -121,7 +155,7 @@ impl Image {
                 let function = name.unwrap_or_else(|| format!("image+{offset:#x}"));
                 match frame.file.zip(frame.line) {
                     // The standard library's inlined helpers would bury the driver's own functions.
-                    Some((file, _)) if file.starts_with("/rustc/") => {}
+                    _ if function.starts_with("core::") || function.starts_with("alloc::") => {}
                     Some((file, line)) => {
                         let file = file.rsplit(['/', '\\']).next().unwrap_or_default();
                         lines.push(format!("{function} ({file}:{line})"));
@@ -136,23 +170,18 @@ impl Image {
 
 /// A function's path, without the type arguments and keywords that the PDB adds.
 fn plain_name(name: &str) -> String {
-    let mut depth = 0;
-    let outside_arguments = |&c: &char| {
-        depth += i32::from(c == '<') - i32::from(c == '>');
-        depth == 0 && c != '>'
-    };
-    // A method of an enum has the form `enum2$<path>::method`.
-    let name = name
-        .split_once("enum2$<")
-        .filter(|(before, _)| !before.contains("::"))
-        .map_or(name.to_owned(), |(_, rest)| {
-            let (path, method) = rest.rsplit_once(">::").unwrap_or((rest, ""));
-            format!("{path}::{method}")
-        });
-    let plain: String = name.chars().filter(outside_arguments).collect();
+    let mut plain = String::new();
+    let mut depth = 0u32;
+    for c in name.chars() {
+        match c {
+            // An enum's path is wrapped: `enum2$<path>::method`.
+            '<' if depth == 0 && plain.ends_with("enum2$") => plain.clear(),
+            '<' => depth += 1,
+            '>' => depth = depth.saturating_sub(1),
+            ' ' if depth == 0 => plain.clear(),
+            _ if depth == 0 => plain.push(c),
+            _ => {}
+        }
+    }
     plain
-        .split_whitespace()
-        .last()
-        .unwrap_or_default()
-        .to_owned()
 }

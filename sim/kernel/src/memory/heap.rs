@@ -95,6 +95,9 @@ impl Heap {
         let reused = spare.is_some();
         let mapping = spare.unwrap_or_else(|| Mapping::reserve(usable + PAGE));
         mapping.protect(0..usable, Protection::READ_WRITE);
+        if purpose == Purpose::CommonBuffer {
+            mapping.populate(usable);
+        }
         let address = mapping.base() + offset as u64;
         let block = Block {
             mapping,
@@ -139,17 +142,12 @@ impl Heap {
     }
 
     pub fn block(&mut self, purpose: Purpose, address: u64) -> Step<&mut Block> {
-        let freed = self
-            .freed
-            .iter()
-            .rev()
-            .find(|block| block.address == address);
         let name = purpose.describe().1;
         match self.live.get_mut(&address) {
             Some(block) if block.purpose == purpose => Ok(block),
             _ => {
                 ensure!(
-                    freed.is_none(),
+                    self.freed.iter().all(|block| block.address != address),
                     Pool,
                     "{name} at {address:#x} has already been freed"
                 );

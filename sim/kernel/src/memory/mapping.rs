@@ -62,6 +62,12 @@ impl Mapping {
         assert!(result == 0, "mprotect: {}", io::Error::last_os_error());
     }
 
+    /// Asks for the first `length` bytes at once, which is faster than a fault for each page.
+    pub fn populate(&self, length: usize) {
+        // SAFETY: this changes no contents. An older Linux refuses it, and faults pages in instead.
+        unsafe { libc::madvise(self.base as *mut c_void, length, libc::MADV_POPULATE_WRITE) };
+    }
+
     /// Gives the memory back to Linux, and keeps the addresses.
     pub fn discard(&self) {
         // SAFETY: the pages are ours, and no reference points into them.

@@ -33,6 +33,14 @@ pub fn write(address: u64, data: &[u8]) -> Step<()> {
     Ok(())
 }
 
+/// Fills memory for which Windows promises no contents, so that a driver which expects zeroes fails.
+pub fn poison(address: u64, length: usize) -> Step<()> {
+    static POISON: [u8; PAGE] = [0xA5; PAGE];
+    (0..length)
+        .step_by(PAGE)
+        .try_for_each(|done| write(address + done as u64, &POISON[..PAGE.min(length - done)]))
+}
+
 pub fn read_vec(address: u64, length: usize) -> Step<Vec<u8>> {
     let mut data = vec![0; length];
     read(address, &mut data)?;

@@ -40,7 +40,7 @@ fn allocate(state: &mut State, call: &Call) -> Step<u64> {
     }
     let address = state.heap.allocate(Purpose::Pool, length as usize);
     if flags & POOL_FLAG_UNINITIALIZED != 0 {
-        memory::write(address, &vec![0xA5; length as usize])?;
+        memory::poison(address, length as usize)?;
     }
     state.heap.block(Purpose::Pool, address)?.origin = state.origin(call);
     state.statistics.pool_bytes += length as usize;

@@ -114,8 +114,7 @@ fn create_buffer(state: &mut State, call: &Call) -> Step<u64> {
     let address = state
         .heap
         .allocate_at(Purpose::CommonBuffer, length, alignment % PAGE);
-    // Windows does not promise zeroes.
-    memory::write(address, &vec![0xA5; length])?;
+    memory::poison(address, length)?;
     let bus_address = state.slots[slot].link.dma.map(address, length, alignment);
     let buffer = CommonBuffer {
         slot,
