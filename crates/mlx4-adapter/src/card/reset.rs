@@ -17,6 +17,9 @@ const RESET_TIME: Duration = Duration::from_secs(1);
 const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 const RELEASE_TIME: Duration = Duration::from_secs(1);
 
+/// Giving up on one access could leave the card owned, or without its BARs, until it loses power.
+const CONFIG_ATTEMPTS: usize = 2;
+
 const HEADER_WORDS: usize = 16;
 const COMMAND: u8 = 0x04;
 const MEMORY_SPACE: u32 = 1 << 1;
@@ -37,8 +40,12 @@ pub fn take_ownership(platform: &impl Platform) -> Result<(), Fault> {
 }
 
 pub fn release_ownership(platform: &impl Platform) {
-    platform.write(Bar::Control, OWNERSHIP, 0);
-    platform.sleep(RELEASE_TIME);
+    // After a reset whose PCI state could not be put back, no register can be reached.
+    let command = read(platform, COMMAND).map_or(0, u32::from_le_bytes);
+    if command & MEMORY_SPACE != 0 {
+        platform.write(Bar::Control, OWNERSHIP, 0);
+        platform.sleep(RELEASE_TIME);
+    }
 }
 
 /// The PCI device ID, if the card answers.
@@ -78,15 +85,16 @@ pub fn forbid_dma(platform: &impl Platform) {
 
 fn read<const N: usize>(platform: &impl Platform, offset: u8) -> Result<[u8; N], Fault> {
     let mut bytes = [0; N];
-    let is_read = !GATEWAY.contains(&offset) && platform.read_config(offset, &mut bytes);
+    let is_read = !GATEWAY.contains(&offset)
+        && (0..CONFIG_ATTEMPTS).any(|_| platform.read_config(offset, &mut bytes));
     is_read
         .then_some(bytes)
         .ok_or(Fault::Reset("configuration space cannot be read"))
 }
 
 fn write(platform: &impl Platform, offset: u8, bytes: &[u8]) -> Result<(), Fault> {
-    platform
-        .write_config(offset, bytes)
+    (0..CONFIG_ATTEMPTS)
+        .any(|_| platform.write_config(offset, bytes))
         .then_some(())
         .ok_or(Fault::Reset("configuration space cannot be written"))
 }
