@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ib_mad::{MAX_HOPS, Mad, PERMISSIVE_LID, PortState, attribute, class, names};
+use ib_mad::{MAX_HOPS, Mad, PERMISSIVE_LID, Part, PortState, attribute, class, names};
 
 use crate::cli::Global;
 use crate::query::{Patience, Requester};
@@ -114,7 +114,8 @@ fn print(response: &Mad, global: &Global) -> Result<()> {
     let mut out = anstream::stdout().lock();
     writeln!(out, "{HEADING}{}{HEADING:#}", response.summary())?;
     if response.status() == 0 {
-        for field in response.fields(global.keys()) {
+        let fields = response.fields(global.keys());
+        for field in fields.filter(|field| field.part != Part::Header) {
             writeln!(out, "  {field}")?;
         }
     }

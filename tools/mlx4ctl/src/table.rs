@@ -67,6 +67,12 @@ impl Table {
             })
             .collect();
         for row in &self.rows {
+            let blank = row
+                .iter()
+                .rev()
+                .take_while(|cell| cell.text.is_empty())
+                .count();
+            let row = &row[..row.len() - blank];
             for (column, (Cell { text, style }, &width)) in row.iter().zip(&widths).enumerate() {
                 let gap = if column == 0 { "" } else { "  " };
                 if self.right_aligned[column] {

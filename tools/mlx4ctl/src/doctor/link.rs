@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ib_mad::{Mad, PhysicalState, PortInfo, PortState, attribute, class};
+use ib_mad::{Mad, PhysicalState, PortInfo, PortState, attribute, class, status};
 use mlx4_ioctl::mad::LocalMad;
 use mlx4_ioctl::status::Port;
 
@@ -128,12 +128,13 @@ fn examine_manager(device: &mut Device, port: u8, info: &PortInfo) -> Result<Fin
         return Ok(Finding::new(Problem, "p_key_mismatch", message).advise(PARTITION_ADVICE));
     };
     let lid = info.sm_lid();
+    ensure!(lid != 0, "it is Active but knows no subnet manager");
     let mut requester = Requester::bind(device::open_one(Some(device.number))?, port)?;
     let mut answers = |class, attribute| -> Result<bool> {
-        Ok(lid != 0
-            && requester
-                .ask(Mad::get(class, attribute, 0, 0), lid, pkey_index, PATIENCE)?
-                .is_some())
+        let response =
+            requester.ask(Mad::get(class, attribute, 0, 0), lid, pkey_index, PATIENCE)?;
+        // A host whose manager has exited still answers, to say that nobody serves the request.
+        Ok(response.is_some_and(|mad| mad.status() & status::CODE_MASK == 0))
     };
     Ok(if answers(class::SUBN_ADM, attribute::CLASS_PORT_INFO)? {
         Finding::new(

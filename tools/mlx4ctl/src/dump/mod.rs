@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     debugger: bool,
     /// all: the file to write; by default standard output, or a new file if that is a terminal
-    #[arg(long, short, value_name = "FILE", conflicts_with_all = ["id", "debugger"])]
+    #[arg(long, short, value_name = "FILE")]
     write: Option<PathBuf>,
 }
 
