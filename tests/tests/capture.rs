@@ -167,7 +167,7 @@ fn a_capture_that_falls_behind_accounts_for_every_packet() {
         r#"mlx4ctl capture -w slow.pcapng 2>summary & retry grep -qs Listening summary
         kill -STOP $!
         for lap in 1 2 3 4 5 6; do mlx4sim post "$DATA/linux-mlx4-tx.pcap" >/dev/null; done
-        mlx4ctl status --json >status
+        mlx4sim event sleep; mlx4ctl status --json >status
         kill -CONT $!; kill -INT $!; wait $!"#,
     );
     let run = run.success();
@@ -177,8 +177,8 @@ fn a_capture_that_falls_behind_accounts_for_every_packet() {
         .as_u64()
         .unwrap();
     assert!(dropped > 0 && recorded >= 6 * 74);
-    // Replies may still have come after the status.
-    assert!(rows.len() as u64 + dropped >= recorded);
+    // The sleep keeps a late reply from adding to the count.
+    assert_eq!(rows.len() as u64 + dropped, recorded);
     assert!(run.read("summary").contains(&format!(
         "captured: {}. Records lost: {dropped}.",
         rows.len()

@@ -82,6 +82,21 @@ fn a_healthy_fabric_has_no_problem_until_its_manager_leaves() {
 }
 
 #[test]
+fn a_host_that_answers_for_its_departed_manager_is_not_one() {
+    let run = Run::new().script("opensm -o >/dev/null; mlx4ctl doctor --json");
+    assert_finds(run, "warning no_subnet_manager");
+}
+
+#[test]
+fn a_firmware_that_refuses_the_doctor() {
+    let machine = in_init(Machine::builder());
+    machine
+        .adapter(0)
+        .add_fault("cmd=MAD_IFC:status=1".parse().unwrap());
+    diagnose(&machine, "", "problem check_failed");
+}
+
+#[test]
 fn driver_not_loaded() {
     let machine = active(Machine::builder());
     machine.adapter(0).pnp(PnpEvent::Disable).unwrap();

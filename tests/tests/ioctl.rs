@@ -201,9 +201,8 @@ fn a_field_out_of_range_is_refused_and_explained() {
     machine.finish().unwrap();
 }
 
-/// Input and output share one buffer, and the kernel host fills the rest of it with junk.
 #[test]
-fn a_reply_does_not_depend_on_what_the_buffer_held() {
+fn a_reply_needs_and_returns_exactly_its_own_bytes() {
     let machine = active(Machine::builder());
     let program = machine.adapter(0).open().unwrap();
     let input = message::encode(&GetStatus::default());
@@ -282,6 +281,11 @@ fn a_cancelled_read_loses_nothing() {
     assert_eq!(records[0].mad(), Some(&response(9)));
 
     let pending = submit();
+    assert!(
+        pending
+            .iter()
+            .all(|request| request.poll().unwrap().is_none())
+    );
     drop(program);
     for request in pending {
         assert_eq!(
