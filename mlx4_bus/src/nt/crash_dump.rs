@@ -23,7 +23,9 @@ pub trait DumpSource: Send + Sync {
 /// The record comes first, so that the callback finds the rest from its address.
 #[repr(C)]
 struct Block {
-    record: UnsafeCell<KBUGCHECK_REASON_CALLBACK_RECORD>,
+    /// Room for a `KBUGCHECK_REASON_CALLBACK_RECORD`. From the WDK's headers bindgen gives that
+    /// type no size.
+    record: UnsafeCell<[usize; 6]>,
     tag: GUID,
     memory: Range<usize>,
 }
@@ -74,7 +76,7 @@ impl<T: DumpSource> CrashDump<T> {
 impl<T> Drop for CrashDump<T> {
     fn drop(&mut self) {
         // SAFETY: `register` registered this record.
-        unsafe { KeDeregisterBugCheckReasonCallback(self.block.record.get()) };
+        unsafe { KeDeregisterBugCheckReasonCallback(self.block.record.get().cast()) };
     }
 }
 
