@@ -138,6 +138,9 @@ pub struct Config {
     pub early_interrupt_every: u32,
     /// A boot ROM has left the firmware running, so it refuses a bring-up without a reset.
     pub left_running: bool,
+    /// As with ConnectX-3 firmware 2.30: the EQs are shared between functions, INIT_HCA may be
+    /// given their number, and QUERY_FUNC says which are usable.
+    pub system_eqs: bool,
 }
 
 impl Config {
@@ -157,6 +160,7 @@ impl Config {
             reset_delay: Duration::ZERO,
             early_interrupt_every: 16,
             left_running: false,
+            system_eqs: false,
         }
     }
 

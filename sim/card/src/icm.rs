@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
     Host,
-    be::{field, get32, get64},
+    be::{field, get16, get32, get64},
     dma::{self, Buffer, PAGE, overlap, span},
     rule::Checked,
 };
@@ -69,6 +69,7 @@ pub struct Layout {
     pub multicast: Table,
     pub mtt_base: u64,
     pub uar_pages: u32,
+    pub system_eqs: Option<u16>,
 }
 
 impl Layout {
@@ -92,6 +93,8 @@ impl Layout {
             tables
         };
         let qps = count(0x37);
+        let system_eqs = (mailbox[0x87] & 0x1f == 0x1f).then(|| get16(mailbox, 0x8a));
+        let eqs = system_eqs.map_or(count(0x87), u64::from);
         let qp_tables = vec![
             table("QPC", 0x30, entry::QPC, qps),
             table("ALTC", 0x60, entry::ALTC, qps),
@@ -107,12 +110,13 @@ impl Layout {
                     vec![table("SRQC", 0x48, entry::SRQC, count(0x4f))],
                 ),
                 with_cmpt(Kind::Cq, vec![table("CQC", 0x50, entry::CQC, count(0x57))]),
-                with_cmpt(Kind::Eq, vec![table("EQC", 0x80, entry::EQC, count(0x87))]),
+                with_cmpt(Kind::Eq, vec![table("EQC", 0x80, entry::EQC, eqs)]),
                 vec![table("dMPT", 0xf0, entry::DMPT, count(0xfb))],
             ],
             multicast: table("multicast", 0xc0, count(0xd3), count(0xdb)),
             mtt_base: get64(mailbox, 0x100),
             uar_pages: count(0x12a) as u32,
+            system_eqs,
         }
     }
 
@@ -136,7 +140,14 @@ impl Layout {
             entry_size: entry::MTT,
             entries: reserved_mtts,
         };
-        let tables: Vec<_> = self.sized_tables().chain([&mtt]).collect();
+        let mut tables: Vec<_> = self.sized_tables().copied().chain([mtt]).collect();
+        if self.system_eqs.is_some() {
+            // Linux backs every system EQ, but leaves room in its layout for only a few of them.
+            tables
+                .iter_mut()
+                .filter(|table| table.name == "EQC")
+                .for_each(|table| table.entries = PAGE / entry::EQC);
+        }
         for (position, table) in tables.iter().enumerate() {
             let (name, range) = (table.name, table.whole());
             let size = table.entry_size * table.entries;

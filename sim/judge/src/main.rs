@@ -32,7 +32,7 @@ use script::Recording;
 /// Runs Linux's mlx4 driver against the card model, and compares our driver with it
 #[derive(Parser)]
 struct Arguments {
-    /// Run one of cx1, cx2, cx3 and cx3-intx
+    /// Run one of cx1, cx2, cx3, cx3-intx and cx3-system-eqs
     #[arg(long, value_name = "SETUP")]
     only: Option<String>,
     /// The .sys to compare; by default the built one
@@ -51,6 +51,7 @@ struct Arguments {
 struct Setup {
     profile: Profile,
     intx: bool,
+    system_eqs: bool,
 }
 
 impl Setup {
@@ -58,8 +59,9 @@ impl Setup {
     const USUAL: Self = Self {
         profile: Profile::Cx3,
         intx: false,
+        system_eqs: false,
     };
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 5] = [
         Self {
             profile: Profile::Cx1,
             ..Self::USUAL
@@ -73,23 +75,25 @@ impl Setup {
             intx: true,
             ..Self::USUAL
         },
+        Self {
+            system_eqs: true,
+            ..Self::USUAL
+        },
     ];
 
     fn card(self) -> Config {
         let mut card = Config::new(self.profile);
         card.ports[1].cabled = true;
+        card.system_eqs = self.system_eqs;
         card
     }
 }
 
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.profile,
-            if self.intx { "-intx" } else { "" }
-        )
+        let intx = if self.intx { "-intx" } else { "" };
+        let system_eqs = if self.system_eqs { "-system-eqs" } else { "" };
+        write!(f, "{}{intx}{system_eqs}", self.profile)
     }
 }
 
@@ -115,7 +119,7 @@ fn judge(arguments: &Arguments) -> Result<()> {
         setups.retain(|setup| setup.to_string() == *only);
         ensure!(
             !setups.is_empty(),
-            "unknown setup {only:?}: expected cx1, cx2, cx3 or cx3-intx"
+            "unknown setup {only:?}: expected cx1, cx2, cx3, cx3-intx or cx3-system-eqs"
         );
     }
     let driver = arguments

@@ -139,6 +139,7 @@ impl Card {
             Opcode::QUERY_FW => return Ok(self.query_firmware()),
             Opcode::QUERY_DEV_CAP => return Ok(self.query_capabilities()),
             Opcode::QUERY_ADAPTER => return Ok(self.query_adapter()),
+            Opcode::QUERY_FUNC => return Ok(self.query_function()),
             Opcode::QUERY_PORT => return self.query_port(in_mod),
             Opcode::SENSE_PORT => return self.sense_port(in_mod),
             Opcode::QUERY_HCA => return Ok(Output::Mailbox(self.chip.icm.layout.mailbox.clone())),

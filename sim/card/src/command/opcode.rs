@@ -69,6 +69,7 @@ opcodes! {
     MOD_STAT_CFG = 0x034, op_mod 0 | 2, Running..=Open;
     QUERY_PORT = 0x043, op_mod 0, Running..=Open;
     SENSE_PORT = 0x04d, op_mod 0, Running..=Open;
+    QUERY_FUNC = 0x056, op_mod 0, Running..=Open;
     RUN_FW = 0xff6, op_mod 0, Boot..=Boot;
     UNMAP_ICM = 0xff9, op_mod 0, Running..=Open;
     MAP_ICM = 0xffa, op_mod 0, Running..=Open;

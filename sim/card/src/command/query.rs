@@ -18,6 +18,8 @@ pub mod limits {
     pub const SEND_WQE_BYTES: u16 = 1008;
     pub const RECEIVE_WQE_BYTES: u16 = 512;
     pub const RESERVED_PDS: u8 = 4;
+    pub const SYSTEM_EQS: u16 = 1024;
+    pub const FUNCTION_EQS: u16 = 156;
     pub const ICM_BYTES: u64 = 1 << 42;
 }
 
@@ -48,6 +50,7 @@ impl Card {
         match kind {
             Kind::Qp | Kind::Cq | Kind::Mpt => 24,
             Kind::Srq => 23,
+            Kind::Eq if self.config.system_eqs => limits::SYSTEM_EQS.ilog2() as u8,
             Kind::Eq => self.config.profile.traits().log_max_eqs,
         }
     }
@@ -114,6 +117,9 @@ impl Card {
             0
         };
         put64(&mut out, 0x40, BASIC_FLAGS | DUAL_PROTOCOL_PORTS | events);
+        if self.config.system_eqs {
+            put16(&mut out, 0x26, limits::SYSTEM_EQS);
+        }
         put16(&mut out, 0x52, limits::SEND_WQE_BYTES);
         put16(&mut out, 0x56, limits::RECEIVE_WQE_BYTES);
         let sizes = {
@@ -124,6 +130,23 @@ impl Card {
             put16(&mut out, 0x80 + 2 * index, size as u16);
         }
         put64(&mut out, 0xa0, limits::ICM_BYTES);
+        Output::Mailbox(out)
+    }
+
+    /// One more than the highest EQ number that this function may use.
+    pub(crate) fn function_eqs(&self) -> u64 {
+        if self.config.system_eqs {
+            limits::FUNCTION_EQS.into()
+        } else {
+            1 << self.log_maximum(Kind::Eq)
+        }
+    }
+
+    pub(super) fn query_function(&self) -> Output {
+        let mut out = vec![0; 0x100];
+        put16(&mut out, 0x04, self.reserved(Kind::Eq) as u16);
+        put16(&mut out, 0x06, self.function_eqs() as u16);
+        out[0x0b] = self.config.profile.traits().reserved_uars;
         Output::Mailbox(out)
     }
 

@@ -99,6 +99,13 @@ impl Card {
         );
         self.require_auxiliary_area()?;
         let layout = Layout::parse(mailbox);
+        let offered = self.config.system_eqs.then_some(limits::SYSTEM_EQS);
+        require!(
+            layout.system_eqs.is_none() || layout.system_eqs == offered,
+            CommandParameter,
+            "system EQs {:?}, with {offered:?} offered",
+            layout.system_eqs
+        );
         require!(
             u64::from(layout.uar_pages) * PAGE <= BAR2_SIZE,
             CommandParameter,

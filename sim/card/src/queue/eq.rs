@@ -119,6 +119,11 @@ impl Card {
             field(mailbox, 0x14, 9, 0) as u16,
         );
         require!(
+            u64::from(number) < self.function_eqs(),
+            IndexRange,
+            "EQ {number} is another function's"
+        );
+        require!(
             (ARMED..=ALWAYS_ARMED).contains(&state),
             CommandParameter,
             "EQ state {state:#x}"

@@ -4,6 +4,7 @@
 mod agents;
 mod faults;
 mod host;
+mod junk;
 mod queues;
 mod rig;
 mod rules;
