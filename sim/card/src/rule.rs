@@ -82,7 +82,7 @@ rules! {
     ObjectLifetime = "object-lifetime",
     /// A ring's MTT entries are present and page-aligned before its context is handed over.
     MttEntry = "mtt-entry",
-    /// QPs and CQs use a UAR page from 128 up, and ring their doorbells on that page.
+    /// QPs and CQs use a UAR page above the reserved ones, and ring their doorbells on that page.
     UarPage = "uar-page",
     /// A doorbell record is aligned and agrees with its queue.
     DoorbellRecord = "doorbell-record",

@@ -41,7 +41,7 @@ struct Arguments {
     /// Also print the differences that the manual lists
     #[arg(long)]
     verbose: bool,
-    /// Then build the driver with each of six faults, and check that each is caught
+    /// Then run the driver with each of six faults, and check that each is caught
     #[arg(long)]
     plant_faults: bool,
 }
@@ -190,7 +190,7 @@ fn judge(arguments: &Arguments) -> Result<()> {
             .iter()
             .position(|&setup| setup == Setup::USUAL)
             .unwrap_or(0);
-        plant::run(tools, setups[position], &recordings[position], &table)?;
+        plant::run(tools, setups[position], &recordings[position])?;
     }
     Ok(())
 }

@@ -1,5 +1,8 @@
-//! Shows that the judge can fail: builds the driver with one known fault at a time, in a copy of
-//! the source, and checks that each is caught, and for the right reason.
+//! Shows that the judge can fail: runs the driver with one known fault at a time, and checks that
+//! each is caught, and for the right reason.
+//!
+//! The faults go into a copy of the source, each behind a switch, so that one build serves for all.
+//! The switch is a byte in the built file.
 
 use std::{
     fs,
@@ -10,11 +13,22 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use mlx4_card::Rule;
 
-use crate::{Setup, allowed::Row, checkout, facts, ours, script::Recording};
+use crate::{Setup, checkout, ours, script::Recording};
+
+const SWITCH_FILE: &str = "crates/connectx/src/lib.rs";
+const SWITCH_LABEL: &[u8] = b"planted fault: ";
+const SWITCH_SOURCE: &str = r#"
+/// Whether this fault is on.
+pub fn planted(fault: u8) -> bool {
+    static SWITCH: [u8; 16] = *b"planted fault: -";
+    core::hint::black_box(&SWITCH)[15] == fault
+}
+"#;
 
 struct Fault {
     name: &'static str,
     file: &'static str,
+    /// An expression that the file has once, and what takes its place.
     right: &'static str,
     wrong: &'static str,
     caught_by: Rule,
@@ -39,21 +53,21 @@ const FAULTS: [Fault; 6] = [
         name: "no VL15 bit",
         file: "crates/mlx4-adapter/src/port/post.rs",
         right: "vl15: send.qp == Qp::Smi",
-        wrong: "vl15: false",
+        wrong: "false",
         caught_by: Rule::MlxSegment,
     },
     Fault {
         name: "a missing stamp",
         file: "crates/mlx4-adapter/src/port/queue_pair.rs",
-        right: "self.stamp(self.posted.wrapping_add(HEADROOM));",
+        right: "self.stamp(self.posted.wrapping_add(HEADROOM))",
         wrong: "",
         caught_by: Rule::Stamp,
     },
     Fault {
         name: "a misaligned ICM table",
         file: "crates/connectx/src/icm.rs",
-        right: "let mut next = start;",
-        wrong: "let mut next = start + PAGE_BYTES;",
+        right: "let mut next = start",
+        wrong: "start + PAGE_BYTES",
         caught_by: Rule::IcmLayout,
     },
     Fault {
@@ -65,46 +79,38 @@ const FAULTS: [Fault; 6] = [
     },
 ];
 
-pub fn run(tools: &Path, setup: Setup, linux: &Recording, table: &[Row]) -> Result<()> {
-    let copy = copy_source()?;
-    for fault in &FAULTS {
-        let path = copy.join(fault.file);
-        let source =
-            fs::read_to_string(&path).with_context(|| format!("reading {}", fault.file))?;
-        ensure!(
-            source.matches(fault.right).count() == 1,
-            "{} no longer has `{}` exactly once; update the fault",
-            fault.file,
-            fault.right
-        );
-        fs::write(&path, source.replace(fault.right, fault.wrong))?;
-        let driver = build(&copy, tools)
-            .with_context(|| format!("building the driver with {}", fault.name))?;
-        fs::write(&path, source)?;
-        let verdict = match ours::run(&driver, setup, linux) {
-            Err(error) => format!("{error:#}"),
-            Ok(ours) => {
-                let mut differences = facts::compare(linux, &ours).differences;
-                differences
-                    .retain(|difference| table.iter().all(|row| row.allows(difference).is_none()));
-                bail!(
-                    "the model missed {}; the comparison found {} differences",
-                    fault.name,
-                    differences.len()
-                );
-            }
+pub fn run(tools: &Path, setup: Setup, linux: &Recording) -> Result<()> {
+    let driver = build(&copy_source()?, tools).context("building the driver with its faults")?;
+    let mut image = fs::read(&driver)?;
+    let label = image
+        .windows(SWITCH_LABEL.len())
+        .position(|bytes| bytes == SWITCH_LABEL);
+    let switch = label.context("the built driver has no switch")? + SWITCH_LABEL.len();
+    // Beside the PDB, so that a violation names the driver's function.
+    let switched = driver.with_extension("planted");
+    ours::run(&driver, setup, linux).context("with every fault off")?;
+    for (fault, number) in FAULTS.iter().zip(0..) {
+        image[switch] = number;
+        fs::write(&switched, &image)?;
+        let Err(verdict) = ours::run(&switched, setup, linux) else {
+            bail!("the model missed {}", fault.name);
         };
+        let expected = format!("card rule {} ", fault.caught_by.name());
         ensure!(
-            verdict.contains(&format!("card rule {} ", fault.caught_by.name())),
-            "{} was caught for another reason: {verdict}",
+            verdict.to_string().contains(&expected),
+            "{} was caught for another reason: {verdict:#}",
             fault.name
         );
-        println!("Caught {}: {verdict}", fault.name);
+        println!(
+            "Caught {}: {}",
+            fault.name,
+            verdict.to_string().lines().next().unwrap_or_default()
+        );
     }
     Ok(())
 }
 
-/// The copy is kept, so that later runs need not compile its dependencies again.
+/// The copy is kept, and only what has changed is written, so that later runs compile little.
 fn copy_source() -> Result<PathBuf> {
     let (checkout, copy) = (checkout(), checkout().join("target/judge/planted"));
     let listing = Command::new("git")
@@ -122,14 +128,52 @@ fn copy_source() -> Result<PathBuf> {
         listing.status.success(),
         "planting faults needs a git checkout"
     );
-    for name in String::from_utf8(listing.stdout)?.split_terminator('\0') {
-        let (from, to) = (checkout.join(name), copy.join(name));
-        if from.is_file() && fs::read(&from).ok() != fs::read(&to).ok() {
+    let listing = String::from_utf8(listing.stdout)?;
+    for name in listing
+        .split_terminator('\0')
+        .filter(|name| checkout.join(name).is_file())
+    {
+        let (content, to) = (
+            plant(name, fs::read(checkout.join(name))?)?,
+            copy.join(name),
+        );
+        if fs::read(&to).ok().as_ref() != Some(&content) {
             fs::create_dir_all(to.parent().unwrap_or(&copy))?;
-            fs::copy(from, to)?;
+            fs::write(to, content)?;
         }
     }
     Ok(copy)
+}
+
+fn plant(file: &str, mut content: Vec<u8>) -> Result<Vec<u8>> {
+    if file == SWITCH_FILE {
+        content.extend(SWITCH_SOURCE.bytes());
+    }
+    for (number, Fault { right, wrong, .. }) in FAULTS
+        .iter()
+        .enumerate()
+        .filter(|(_, fault)| fault.file == file)
+    {
+        let source = String::from_utf8(content)?;
+        ensure!(
+            source.matches(right).count() == 1,
+            "{file} no longer has `{right}` exactly once; update the fault"
+        );
+        // A field's name or a `let` before the expression only makes it unique.
+        let start = [": ", " = "]
+            .iter()
+            .find_map(|mark| Some(right.find(mark)? + mark.len()));
+        let (lead, expression) = right.split_at(start.unwrap_or(0));
+        let home = if file.starts_with("crates/connectx/") {
+            "crate"
+        } else {
+            "connectx"
+        };
+        let switched =
+            format!("{lead}if {home}::planted({number}) {{ {wrong} }} else {{ {expression} }}");
+        content = source.replace(right, &switched).into_bytes();
+    }
+    Ok(content)
 }
 
 fn build(copy: &Path, tools: &Path) -> Result<PathBuf> {
@@ -146,4 +190,17 @@ fn build(copy: &Path, tools: &Path) -> Result<PathBuf> {
         String::from_utf8_lossy(&output.stderr)
     );
     Ok(copy.join("target/package/mlx4_bus.sys"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_fault_still_has_its_place_in_the_source() {
+        for Fault { file, .. } in FAULTS {
+            let source = fs::read(checkout().join(file)).unwrap();
+            assert_ne!(plant(file, source.clone()).unwrap(), source);
+        }
+    }
 }

@@ -120,7 +120,13 @@ impl Card {
     }
 
     fn require_queue_uar(&self, page: u32) -> Checked {
-        let usable = FIRST_QUEUE_UAR..self.chip.icm.layout.uar_pages;
+        // With system EQs, Linux starts right after the pages that QUERY_FUNC reserves.
+        let first = if self.config.system_eqs {
+            self.config.profile.traits().reserved_uars.into()
+        } else {
+            FIRST_QUEUE_UAR
+        };
+        let usable = first..self.chip.icm.layout.uar_pages;
         require!(
             usable.contains(&page),
             UarPage,

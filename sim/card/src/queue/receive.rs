@@ -14,8 +14,8 @@ use crate::{
     wire::{self, Datagram, GRH, MAD},
 };
 
-/// The L_Key that ends a short list of segments.
-const NO_BUFFER: u32 = 0x100;
+/// The byte count and the L_Key that end a short list of segments.
+const NO_BUFFER: (u32, u32) = (0, 0x100);
 
 impl Qp {
     /// How many receive WQEs wait, by the doorbell record.
@@ -181,7 +181,7 @@ impl Card {
         for segment in wqe
             .chunks_exact(16)
             .map(Segment::parse)
-            .take_while(|segment| segment.key != NO_BUFFER)
+            .take_while(|segment| (segment.length, segment.key) != NO_BUFFER)
         {
             let (now, later) = data.split_at(data.len().min(segment.length as usize));
             let used = Segment {
