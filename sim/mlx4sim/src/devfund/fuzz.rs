@@ -295,7 +295,7 @@ pub fn wire(rig: &mut Rig, options: &Options) -> Result<String> {
             let receives = card.statistics().receives;
             packets
                 .iter()
-                .for_each(|packet| _ = card.receive(host, 1, packet));
+                .for_each(|packet| card.receive(host, 1, packet));
             card.statistics().receives - receives
         });
         delivered += accepted;
