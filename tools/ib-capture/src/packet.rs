@@ -61,7 +61,7 @@ pub struct Packet<'a> {
 impl<'a> Packet<'a> {
     /// The headers and payload, if this is a datagram from or to QP0 or QP1, and so a MAD.
     /// The payload has fewer than 256 bytes if it was sent or captured short.
-    #[inline]
+    #[inline(always)]
     pub fn management(&self) -> Option<UdPacket<'a>> {
         let (header, rest) = UdHeader::parse(self.data).ok()?;
         if header.bth.destination_qpn > 1 && header.deth.source_qpn > 1 {

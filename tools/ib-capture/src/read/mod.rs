@@ -79,7 +79,7 @@ impl<'a> Reader<'a> {
 
     /// The next InfiniBand packet, or `None` at the end. Frames of other kinds are passed over,
     /// but a capture that holds nothing else ends in [`Error::NotInfiniBand`].
-    #[inline]
+    #[inline(always)]
     pub fn next_packet(&mut self) -> Result<Option<Packet<'_>>, Error> {
         while let Some(mut frame) = self.next_frame()? {
             self.frames += 1;

@@ -14,14 +14,17 @@ pub fn is_terminal() -> bool {
 }
 
 pub struct Output {
+    /// Kept at its full size, so that appending is a comparison and a store.
     buffer: Vec<u8>,
+    used: usize,
     has_colour: bool,
 }
 
 impl Output {
     pub fn new() -> Self {
         Self {
-            buffer: Vec::with_capacity(2 * FLUSH_AT),
+            buffer: vec![0; 2 * FLUSH_AT],
+            used: 0,
             has_colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
         }
     }
@@ -30,19 +33,25 @@ impl Output {
     #[inline]
     pub fn styled(&mut self, style: Style, write: impl FnOnce(&mut Self)) -> io::Result<()> {
         if self.has_colour {
-            style.write_to(&mut self.buffer)?;
+            style.write_to(self)?;
         }
         write(self);
         if self.has_colour {
-            style.write_reset_to(&mut self.buffer)?;
+            style.write_reset_to(self)?;
         }
         Ok(())
     }
 
+    #[cold]
+    fn grow(&mut self, bytes: &[u8]) {
+        self.buffer.truncate(self.used);
+        self.buffer.extend_from_slice(bytes);
+    }
+
     #[inline]
     pub fn end_line(&mut self) -> io::Result<()> {
-        self.buffer.push(b'\n');
-        if self.buffer.len() < FLUSH_AT {
+        self.text("\n");
+        if self.used < FLUSH_AT {
             Ok(())
         } else {
             self.flush()
@@ -51,9 +60,20 @@ impl Output {
 }
 
 impl Sink for Output {
-    #[inline]
+    #[inline(always)]
     fn ascii(&mut self, bytes: &[u8]) -> &mut Self {
-        self.buffer.extend_from_slice(bytes);
+        let end = self.used + bytes.len();
+        match self.buffer.get_mut(self.used..end) {
+            Some(place) => place.copy_from_slice(bytes),
+            None => self.grow(bytes),
+        }
+        self.used = end;
+        self
+    }
+
+    #[inline(always)]
+    fn word(&mut self, characters: u64, length: usize) -> &mut Self {
+        self.ascii(&characters.to_le_bytes()).used -= 8 - length;
         self
     }
 }
@@ -61,18 +81,18 @@ impl Sink for Output {
 impl Write for Output {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.buffer.write(bytes)
+        self.ascii(bytes);
+        Ok(bytes.len())
     }
 
     /// Plain text goes round `anstream`, which would search all of it for escape codes.
     fn flush(&mut self) -> io::Result<()> {
-        let result = if self.has_colour {
-            anstream::stdout().write_all(&self.buffer)
+        let text = &self.buffer[..std::mem::take(&mut self.used)];
+        if self.has_colour {
+            anstream::stdout().write_all(text)
         } else {
-            io::stdout().write_all(&self.buffer)
-        };
-        self.buffer.clear();
-        result
+            io::stdout().write_all(text)
+        }
     }
 }
 
