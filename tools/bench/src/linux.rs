@@ -18,6 +18,7 @@ struct Both<T> {
 #[derive(Deserialize)]
 struct Figures {
     register_accesses_per_mad: Both<f64>,
+    register_accesses_per_smp: Both<f64>,
     dma_bytes: Both<u64>,
 }
 
@@ -29,17 +30,21 @@ pub fn rows() -> Result<Vec<Row>> {
     )?;
     let file = File::open(checkout("target/judge/figures.json"));
     let figures: Figures = serde_json::from_reader(file.context("the judge left no figures")?)?;
-    let accesses = figures.register_accesses_per_mad;
+    let accesses = |measure: &str, Both { linux, ours }: Both<f64>| Row {
+        measure: format!("Register accesses for {measure}"),
+        result: format!("{ours:.2}"),
+        baseline: format!("Linux: {linux:.2}"),
+        ratio: times(ours / linux),
+        target: "No more",
+        met: ours <= linux,
+    };
     let [ours, linux] = [figures.dma_bytes.ours, figures.dma_bytes.linux].map(mebibytes);
     Ok(vec![
-        Row {
-            measure: "Register accesses for one MAD".into(),
-            result: format!("{:.2}", accesses.ours),
-            baseline: format!("Linux: {:.2}", accesses.linux),
-            ratio: times(accesses.ours / accesses.linux),
-            target: "No more",
-            met: accesses.ours <= accesses.linux,
-        },
+        accesses("one MAD", figures.register_accesses_per_mad),
+        accesses(
+            "one SMP that the firmware answers",
+            figures.register_accesses_per_smp,
+        ),
         Row {
             measure: "DMA memory for one adapter".into(),
             result: format!("{ours:.1} MiB"),

@@ -18,6 +18,13 @@ pub const GRH_WQE: &str = "0000000a 00000008 0000040c 00050000 \
     00000010 80010000 00000001 00000000 00000100 00010001 00000001 2f4a1000 \
     80000004 00000000 00000000 00000000";
 
+pub const REQUEST: WorkRequest = WorkRequest {
+    wr_id: 0x2a,
+    wr_type: 0,
+    send_opt: 4,
+    immediate_data: 0,
+};
+
 pub fn bytes(words: &str) -> Vec<u8> {
     let word = |text| u32::from_str_radix(text, 16).unwrap().to_be_bytes();
     words.split_whitespace().flat_map(word).collect()
@@ -47,12 +54,7 @@ pub fn reply_to(request: &Mad) -> Mad {
 }
 
 pub fn sent(origin: Origin, wqe: &str, mad: &Mad) -> Record {
-    let request = WorkRequest {
-        wr_id: 0x2a,
-        send_opt: 4,
-        ..WorkRequest::default()
-    };
-    Record::send(&origin, &request, &bytes(wqe), &mad.0)
+    Record::send(&origin, &REQUEST, &bytes(wqe), &mad.0)
 }
 
 pub fn received(origin: Origin, mad: &Mad) -> Record {

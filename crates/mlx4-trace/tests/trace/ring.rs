@@ -1,9 +1,10 @@
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use ib_mad::Mad;
-use mlx4_trace::{Direction, Record, SavedRing, SavedRingError, StatFlags, Tracer};
+use mlx4_trace::{Direction, Filter, Post, Record, SavedRing, SavedRingError, StatFlags, Tracer};
 use proptest::prelude::*;
 
 use crate::fixtures::*;
@@ -143,4 +144,32 @@ proptest! {
         prop_assert_eq!(saved.overwritten(), overwritten as u64);
         prop_assert_eq!(saved.records(&bytes).collect::<Vec<_>>(), &all[overwritten..]);
     }
+}
+
+#[test]
+fn the_direct_path_makes_the_same_record_unless_it_must_decline() {
+    let mad = Mad(std::array::from_fn(|index| index as u8));
+    let words =
+        std::array::from_fn(|word| AtomicU32::new(u32::from_ne_bytes(mad.0.as_chunks().0[word])));
+    let mut wqe = bytes(GRH_WQE);
+    let wqe_len = wqe.len();
+    wqe.resize(Record::MAX_WQE, 0);
+    let post = |flags| Post {
+        origin: origin(flags, 9),
+        request: REQUEST,
+        wqe: wqe.first_chunk().unwrap(),
+        wqe_len,
+    };
+    let [direct, copied] = [(); 2].map(|()| Tracer::new(4).unwrap());
+    for flags in [0x8, 0x2000, 0x3001] {
+        let wake = copied.push(&mut sent(origin(flags, 9), GRH_WQE, &mad));
+        assert_eq!(direct.push_post(&post(flags), &words), Some(wake));
+    }
+    assert_eq!(direct.push_post(&post(0x1001), &words), None);
+    direct.set_filter(&Filter {
+        port: Some(1),
+        ..Filter::default()
+    });
+    assert_eq!(direct.push_post(&post(0x1), &words), None);
+    assert_eq!(save(&direct), save(&copied));
 }
