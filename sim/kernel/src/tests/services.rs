@@ -74,9 +74,11 @@ fn a_common_buffer_has_only_the_alignment_asked_for_and_may_be_refused() {
 #[test]
 fn a_seed_decides_the_interleaving() {
     fn thread<const DIGIT: u64>(d: &Driver) -> u64 {
-        (0..4)
-            .map(|_| nt("KeQueryGroupAffinity", &[0]) + d.words[0].push(DIGIT))
-            .count() as u64
+        for _ in 0..4 {
+            nt("KeQueryGroupAffinity", &[0]);
+            d.words[0].push(DIGIT);
+        }
+        0
     }
     let order = |seed| {
         let kernel = started_with(
