@@ -121,8 +121,11 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Each packet with its time, and how the reading ended.
-fn read(source: impl Read) -> (Vec<(u64, Vec<u8>)>, Result<(), Error>) {
+/// Each packet with its time.
+type Packets = Vec<(u64, Vec<u8>)>;
+
+/// The packets, and how the reading ended.
+fn read(source: impl Read) -> (Packets, Result<(), Error>) {
     let mut packets = Vec::new();
     let end = Input::new(source)
         .and_then(Reader::new)
@@ -136,7 +139,7 @@ fn read(source: impl Read) -> (Vec<(u64, Vec<u8>)>, Result<(), Error>) {
     (packets, end)
 }
 
-fn expected(count: usize) -> Vec<(u64, Vec<u8>)> {
+fn expected(count: usize) -> Packets {
     PACKETS[..count]
         .iter()
         .map(|packet| (TIME_NS, packet.to_vec()))
