@@ -277,7 +277,7 @@ fn flood() {
         report(interrupt, "ISR", statistics.isr);
         report(interrupt, "DPC", statistics.dpc);
         assert!(statistics.isr.register_accesses <= 2 && statistics.isr.kernel_calls <= 4);
-        assert!(statistics.dpc.register_accesses <= 16 && statistics.dpc.kernel_calls <= 512);
+        assert!(statistics.dpc.register_accesses <= 16 && statistics.dpc.kernel_calls <= 64);
         machine.finish().unwrap();
     }
 }

@@ -132,6 +132,7 @@ fn opensm_elsewhere_activates_our_port_and_the_diagnostics_work_both_ways() {
             smpquery -t 20000 nodedesc $peer > nodedesc.txt
             perfquery -t 20000 $peer 1 > counters.txt
             saquery -t 20000 NR $peer > record.txt
+            saquery -t 20000 --src-to-dst $ours:$peer > paths.txt
             ibnetdiscover -t 20000 > ours.net
             SIM_HOST=peer ibnetdiscover -t 20000 > theirs.net
             SIM_HOST=peer smpquery -t 20000 portinfo $ours 1 > our-port.txt
@@ -147,6 +148,7 @@ fn opensm_elsewhere_activates_our_port_and_the_diagnostics_work_both_ways() {
         run.read("record.txt")
             .contains("NodeDescription.........peer")
     );
+    assert_eq!(run.read("paths.txt").matches("PathRecord dump").count(), 1);
     for view in ["ours.net", "theirs.net"] {
         let hosts = run.read(view);
         assert_eq!(hosts.matches("\nCa\t").count(), 3, "{hosts}");

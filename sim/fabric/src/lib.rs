@@ -20,6 +20,7 @@ mod mad;
 mod placeholder;
 mod protocol;
 mod relay;
+mod rmpp;
 mod tools;
 mod topology;
 mod tunnel;

@@ -10,7 +10,10 @@ use std::{
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, big_endian};
 
-use crate::mad::{MAD_SIZE, Mad};
+use crate::{
+    mad::{MAD_SIZE, Mad},
+    rmpp,
+};
 
 /// `ETIMEDOUT`: the status with which a request comes back when nothing answered it.
 const TIMED_OUT: u32 = 110;
@@ -137,7 +140,7 @@ impl Datagram {
             dest_qp: self.dest_qp.into(),
             source_qp: self.source_qp.into(),
             status: if self.timed_out { TIMED_OUT } else { 0 }.into(),
-            length: (MAD_SIZE as u64).into(),
+            length: (rmpp::length(&self.mad) as u64).into(),
             mad: self.mad,
             ..Packed::new_zeroed()
         };
@@ -153,6 +156,7 @@ impl Datagram {
         // libumad2sim leaves the rest of a short MAD uninitialised.
         let length = packed.length.get().min(MAD_SIZE as u64) as usize;
         packed.mad[length..].fill(0);
+        rmpp::record_length(&mut packed.mad, length);
         Ok(Self {
             dlid: packed.dlid.get(),
             slid: packed.slid.get(),

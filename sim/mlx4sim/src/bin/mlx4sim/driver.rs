@@ -1,6 +1,6 @@
 //! Chooses the driver file.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use mlx4_kernel::Image;
@@ -24,13 +24,6 @@ impl Choice {
         if SYS.is_empty() {
             return Ok(mlx4sim::built_driver()?);
         }
-        let unpack = || -> Result<Image> {
-            let directory = tempfile::tempdir()?;
-            let path = directory.path().join("mlx4_bus.sys");
-            fs::write(&path, SYS)?;
-            fs::write(path.with_extension("pdb"), PDB)?;
-            Ok(Image::open(&path)?)
-        };
-        unpack().context("the built-in driver")
+        Image::from_bytes(SYS, PDB).context("the built-in driver")
     }
 }
