@@ -60,9 +60,8 @@ impl Outputs {
                 .device
                 .map_or("driver".into(), |id| format!("adapter {}", id.0));
             note(format_args!(
-                "event log: {source}, code {:#010x}, {}: {}",
+                "event log: {source}, code {:#010x}: {}",
                 entry.code,
-                entry.status,
                 entry.strings.join("; ").escape_debug()
             ));
         }
