@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ib_mad::{Mad, attribute, class};
 use mlx4_trace::{Arrival, Direction, Failure, Origin, Record, StatFlags, Tracer};
 
-use crate::support::{decode, objects, scratch, shell};
+use crate::support::{decode, objects, random_mad, scratch, shell};
 
 const CELLS: u64 = 256;
 
@@ -109,4 +109,20 @@ fn a_ring_of_another_version_is_refused() {
             .stderr
             .contains("has version 9")
     );
+}
+
+#[test]
+fn records_of_random_bytes_give_inert_text() {
+    // The header, then in each cell a stamp and a version that are left whole.
+    let mut bytes = ring(CELLS);
+    for (cell, seed) in bytes.chunks_mut(Record::SIZE).skip(1).zip(0..) {
+        let noise = [0, 1].map(|half| random_mad(class::SUBN_ADM, 0x11 + half, seed).0);
+        cell[9..].copy_from_slice(&noise.as_flattened()[9..]);
+    }
+    let file = scratch(&bytes);
+    let text = decode("--detail --hex --pair", &file).success().stdout;
+    assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')));
+    let summary = decode("--summary --json", &file).success().json("-");
+    assert_eq!(summary["frames"], CELLS);
+    assert!(summary["mads"].as_u64() > Some(10), "{summary}");
 }
