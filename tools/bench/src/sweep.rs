@@ -100,13 +100,9 @@ pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
 }
 
 fn debugger_rows(scratch: &Path) -> Result<Vec<Row>> {
-    let sweep = |flags| {
-        Sweep::run(
-            &["--debugger-baud", "115200", "--set", flags],
-            SWEEP,
-            scratch,
-        )
-    };
+    // The printer is behind from the start, so the ring's size only sets how long the last drain takes.
+    let serial = ["--debugger-baud", "115200", "--set", "TraceRecords=256"];
+    let sweep = |flags| Sweep::run(&[&serial[..], &["--set", flags]].concat(), SWEEP, scratch);
     let (mut off, mut on) = (Vec::new(), Vec::new());
     let (mut timeouts, mut sent, mut printed, mut lost) = (0, 0, 0, 0);
     for _ in 0..ROUNDS {
