@@ -1,4 +1,7 @@
 //! The least host that the adapter runs on: one thread, the card model and a clock of its own.
+//! That is fast enough for runs that would take minutes through the kernel host.
+
+#![expect(missing_docs, reason = "only the tests beside it use it")]
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,7 +26,8 @@ pub struct Board {
     interrupt: bool,
     wants_service: bool,
     pub largest_buffer: Option<usize>,
-    pub sent: Vec<Vec<u8>>,
+    /// The packets that the card has sent, end to end.
+    pub sent: Vec<u8>,
     pub log: Vec<String>,
 }
 
@@ -75,7 +79,7 @@ impl Host for Board {
     }
 
     fn transmit(&mut self, packet: &Packet<'_>) {
-        self.sent.push(packet.bytes.to_vec());
+        self.sent.extend_from_slice(packet.bytes);
     }
 
     fn violation(&mut self, violation: Violation) {

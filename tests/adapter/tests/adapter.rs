@@ -1,19 +1,17 @@
-//! The portable adapter code, compiled for this machine, directly on the card model. That is fast
-//! enough for sweeps that would take minutes through the kernel host.
-
-mod host;
+//! The adapter's life cycle, agent and rings.
 
 use std::time::Duration;
 
-use host::Rig;
 use ib_mad::{Mad, attribute, class, method};
-use ib_wire::UdHeader;
-use mlx4_adapter::{Address, Fault, InterruptKind, LinkLayer, Listen, State, TidMatch};
+use ib_wire::{GSI_QKEY, GlobalRoute, UdAddress, UdHeader};
+use mlx4_adapter::{
+    Address, Fault, InterruptKind, LinkLayer, Listen, Qp, SendRequest, State, TidMatch,
+};
+use mlx4_adapter_tests::Rig;
 use mlx4_card::{CommandFault, Config, Effect, Event, Profile, Trigger};
 use mlx4_stats::{ClassGroup, MadCounter, QueueCounter};
-use mlx4_tests::LID;
-use mlx4sim::packet;
 
+const LID: u16 = 3;
 const MOMENT: Duration = Duration::from_millis(5);
 
 fn active(config: Config, interrupt: InterruptKind) -> Rig {
@@ -34,19 +32,33 @@ fn active(config: Config, interrupt: InterruptKind) -> Rig {
     rig
 }
 
-fn arrive(rig: &Rig, mad: &Mad) {
-    let bytes = packet::build(&packet::address(mad, 1, LID), &mad.0);
-    rig.host.with(|card, board| card.receive(board, 1, &bytes));
+/// `mad` arrives on port 1, in headers that `from` completes.
+fn arrive(rig: &Rig, from: UdAddress, mad: &Mad) {
+    let address = UdAddress {
+        destination_lid: LID,
+        pkey: 0xffff,
+        ..from
+    };
+    let mut packet = [0; 512];
+    let length = UdHeader::build(&address, mad.0.len())
+        .and_then(|header| header.pack_packet(&mad.0, &mut packet))
+        .unwrap();
+    rig.host
+        .with(|card, board| card.receive(board, 1, &packet[..length]));
 }
 
 fn take_sent(rig: &Rig) -> Vec<(UdHeader, Mad)> {
-    let packets = rig.host.with(|_, board| std::mem::take(&mut board.sent));
-    let parsed = packets
-        .iter()
-        .map(|packet| UdHeader::parse(packet).unwrap());
-    parsed
-        .map(|(header, payload)| (header, Mad::padded(payload)))
-        .collect()
+    let bytes = rig.host.with(|_, board| std::mem::take(&mut board.sent));
+    let (mut rest, mut packets) = (&bytes[..], Vec::new());
+    while !rest.is_empty() {
+        let (header, payload) = UdHeader::parse(rest).unwrap();
+        rest = &rest[4 * usize::from(header.lrh.packet_length)..];
+        packets.push((
+            header,
+            Mad::padded(&payload[..header.payload_len().unwrap()]),
+        ));
+    }
+    packets
 }
 
 #[test]
@@ -60,6 +72,11 @@ fn every_profile_starts_answers_and_stops_without_a_message() {
             let rig = active(config.clone(), interrupt);
             arrive(
                 &rig,
+                UdAddress {
+                    virtual_lane: 15,
+                    source_lid: 1,
+                    ..UdAddress::default()
+                },
                 &Mad::get(class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0, 7),
             );
             rig.run(MOMENT);
@@ -233,7 +250,7 @@ fn both_rings_go_past_their_16_bit_counters() {
     let ourselves = Address {
         lid: LID,
         qpn: 1,
-        qkey: ib_wire::GSI_QKEY,
+        qkey: GSI_QKEY,
         ..Address::default()
     };
     for first in (0..MADS).step_by(BURST as usize) {
@@ -283,20 +300,22 @@ fn a_request_that_nobody_serves_is_refused_with_its_grh_turned_round() {
     let rig = active(Config::default(), InterruptKind::Message);
     let request = Mad::get(class::DEVICE, attribute::CLASS_PORT_INFO, 0, 9);
     let ours = (0xfe80_u128 << 112 | u128::from(Config::default().ports[0].guid)).to_be_bytes();
-    let route = ib_wire::GlobalRoute {
+    let route = GlobalRoute {
         source_gid: [7; 16],
         destination_gid: ours,
         flow_label: 0xf4ca1,
         ..Default::default()
     };
-    let address = ib_wire::UdAddress {
+    let address = UdAddress {
         global: Some(route),
         service_level: 3,
         source_qpn: 0x42,
-        ..packet::address(&request, 9, LID)
+        source_lid: 9,
+        destination_qpn: 1,
+        qkey: GSI_QKEY,
+        ..UdAddress::default()
     };
-    rig.host
-        .with(|card, board| card.receive(board, 1, &packet::build(&address, &request.0)));
+    arrive(&rig, address, &request);
     rig.run(MOMENT);
     let [(header, reply)] = &take_sent(&rig)[..] else {
         panic!("not one reply")
@@ -315,5 +334,41 @@ fn a_request_that_nobody_serves_is_refused_with_its_grh_turned_round() {
         (grh.source_gid, grh.destination_gid, grh.flow_label),
         (ours, [7; 16], 0xf4ca1)
     );
+    rig.finish();
+}
+
+#[test]
+fn the_psn_and_the_completion_queue_go_past_their_24_bit_counters() {
+    const BURST: usize = 112;
+    const SENDS: usize = ((1 << 24) + 5000_usize).next_multiple_of(BURST);
+    let rig = active(Config::default(), InterruptKind::Message);
+    let client = rig.adapter.open_client(1).unwrap();
+    let empty = SendRequest {
+        address: Address {
+            lid: 9,
+            qpn: 1,
+            ..Address::default()
+        },
+        ..SendRequest::default()
+    };
+    for first in (0..SENDS).step_by(BURST) {
+        rig.host.with(|_, board| board.sent.clear());
+        rig.adapter
+            .post(client, Qp::Gsi, std::iter::repeat_n(empty, BURST))
+            .unwrap();
+        rig.run(Duration::from_millis(1));
+        if first >= (1 << 24) - 1000 {
+            let psns = take_sent(&rig)
+                .into_iter()
+                .map(|(header, _)| header.bth.psn as usize);
+            assert!(psns.eq((first..first + BURST).map(|count| count % (1 << 24))));
+        }
+    }
+    let totals = rig.adapter.statistics().snapshot_port(1);
+    assert_eq!(
+        [QueueCounter::SendEntries, QueueCounter::Completions].map(|counter| totals.queue(counter)),
+        [SENDS as u64; 2]
+    );
+    assert_eq!(rig.take_log(), [""; 0]);
     rig.finish();
 }
