@@ -42,6 +42,9 @@ pub enum Fault {
     /// The card gave up on a completion queue.
     #[error("CQ {0:#x} failed: overrun or access violation")]
     CompletionQueue(u32),
+    /// The card had no room for an event.
+    #[error("the event queue failed: overrun")]
+    EventQueue,
 }
 
 impl Fault {
@@ -54,6 +57,7 @@ impl Fault {
                 | Self::FirmwareDied(_)
                 | Self::NoInterrupt
                 | Self::CompletionQueue(_)
+                | Self::EventQueue
         )
     }
 }

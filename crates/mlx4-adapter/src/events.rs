@@ -11,7 +11,7 @@ use connectx::registers::{eq_doorbell, eq_doorbell_offset};
 use mlx4_stats::AdapterCounter;
 
 use crate::hardware::{EntryRing, Registers};
-use crate::{Adapter, Bar, Lock, MAX_PORTS, Platform, Qp, Signal};
+use crate::{Adapter, Bar, Fault, Lock, MAX_PORTS, Platform, Qp, Signal};
 
 pub type Ring = EntryRing<256>;
 
@@ -50,8 +50,8 @@ pub struct PortNews {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct News {
     pub ports: [PortNews; MAX_PORTS],
-    pub failed_cq: Option<u32>,
-    pub overflowed: bool,
+    /// Completions or events were lost, so that nothing is known of the queues any more.
+    pub overrun: Option<Fault>,
     /// The last type that is only worth a message, and how many came in a row.
     pub remark: Option<(EventType, u16)>,
     /// A bit for each type that storms.
@@ -107,9 +107,9 @@ impl Inbox {
         }
         match kind {
             EventType::PORT_CHANGE | EventType::PORT_MANAGEMENT => {}
-            EventType::CQ_ERROR => self.news.failed_cq = Some(object),
+            EventType::CQ_ERROR => self.news.overrun = Some(Fault::CompletionQueue(object)),
+            EventType::EQ_OVERFLOW => self.news.overrun = Some(Fault::EventQueue),
             _ => {
-                self.news.overflowed |= kind == EventType::EQ_OVERFLOW;
                 let earlier = self
                     .news
                     .remark

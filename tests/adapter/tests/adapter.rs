@@ -163,6 +163,46 @@ fn a_card_that_somebody_else_has_is_not_touched() {
 }
 
 #[test]
+fn a_failed_card_is_reset_before_its_memory_goes_even_during_a_flash_update() {
+    let rig = active(Config::default(), InterruptKind::Line);
+    rig.host.with(|card, board| {
+        card.inject(board, Event::FlashUpdate(true));
+        card.inject(board, Event::Fatal);
+    });
+    rig.run(Duration::from_secs(1));
+    assert_eq!(rig.adapter.state(), State::Failed);
+    rig.finish();
+}
+
+#[test]
+fn a_refused_announcement_of_a_subnet_manager_is_tried_again() {
+    let rig = active(Config::default(), InterruptKind::Message);
+    let client = rig.adapter.open_client(1).unwrap();
+    let refusal = CommandFault {
+        trigger: Trigger::Next("SET_PORT".parse().unwrap()),
+        effect: Effect::Status(6),
+    };
+    rig.host.with(|card, _| card.add_fault(refusal));
+    assert!(
+        rig.adapter
+            .listen(
+                client,
+                &Listen {
+                    subnet_manager: true,
+                    ..Listen::default()
+                }
+            )
+            .is_err()
+    );
+    rig.run(Duration::from_secs(1));
+    assert_ne!(
+        rig.adapter.port_status(1).unwrap().capability_mask & ib_mad::capability::IS_SM,
+        0
+    );
+    rig.finish();
+}
+
+#[test]
 fn an_impossible_answer_of_the_firmware_is_named_and_unwound() {
     for (command, offset, value, message) in [
         (

@@ -10,7 +10,7 @@ use ib_mad::{attribute, capability, class};
 use super::command::Completion;
 use super::start::MappedRing;
 use super::{Card, Phase};
-use crate::port::{CompletionRing, RECEIVE_ENTRIES, RING_BYTES, SEND_ENTRIES};
+use crate::port::{CompletionRing, QueuePair, RECEIVE_ENTRIES, RING_BYTES, SEND_ENTRIES};
 use crate::{DmaBuffer, Fault, Lock, Platform, PortEvents, Qp, State};
 
 impl<P: Platform> Card<'_, P> {
@@ -132,7 +132,7 @@ impl<P: Platform> Card<'_, P> {
         let has_manager = self
             .adapter
             .on_port(port, |port| port.clients.has_manager());
-        if core::mem::replace(&mut self.port(port).announces_manager, has_manager) == has_manager {
+        if self.port(port).announces_manager == has_manager {
             return Ok(());
         }
         let mask =
@@ -140,6 +140,7 @@ impl<P: Platform> Card<'_, P> {
         self.run_with(Command::on(Opcode::SET_PORT, port.into()), |mailbox| {
             mailbox::write_set_port(mailbox, mask, None)
         })?;
+        self.port(port).announces_manager = has_manager;
         self.read_port_info(port)
     }
 
@@ -161,7 +162,7 @@ impl<P: Platform> Card<'_, P> {
         for qp in Qp::ALL {
             self.start_receiving(port, qp)?;
             if qp == Qp::Smi {
-                // The link trains only now, when there are buffers for the subnet manager's MADs.
+                // The link trains only now, when QP0 exists for the subnet manager's MADs.
                 self.run(Command::on(Opcode::INIT_PORT, port.into()))?;
             }
             self.start_sending(port, qp, Opcode::RTR2RTS_QP)?;
@@ -213,7 +214,7 @@ impl<P: Platform> Card<'_, P> {
         })
     }
 
-    /// Takes a QP from reset to ready-to-receive, with empty rings and every buffer posted.
+    /// Takes a QP from reset to ready-to-receive, with empty rings.
     pub fn start_receiving(&mut self, port: u8, qp: Qp) -> Result<(), Fault> {
         let qpn = self.qpn(port, qp);
         let ring = self.adapter.on_port(port, |port| {
@@ -228,15 +229,15 @@ impl<P: Platform> Card<'_, P> {
             RING_BYTES,
         );
         self.transition(port, qp, Opcode::RST2INIT_QP)?;
-        self.adapter
-            .on_port(port, |port| port.pair(qp).map(|pair| pair.post_receives()));
         self.transition(port, qp, Opcode::INIT2RTR_QP)
     }
 
+    /// Takes a QP to ready-to-send. Only then does it get receive buffers: an oversized packet
+    /// would put it in the error state, and fail the transition.
     pub fn start_sending(&mut self, port: u8, qp: Qp, transition: Opcode) -> Result<(), Fault> {
         self.transition(port, qp, transition)?;
         self.adapter
-            .on_port(port, |port| port.pair(qp).map(|pair| pair.is_ready = true));
+            .on_port(port, |port| port.pair(qp).map(QueuePair::open));
         Ok(())
     }
 

@@ -59,7 +59,17 @@ pub fn device_id(platform: &impl Platform) -> Option<u16> {
     .then_some(u16::from_le_bytes(device))
 }
 
-pub fn reset(platform: &impl Platform) -> Result<(), Fault> {
+/// What a reset does about a flash update.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// Waits for it, and fails if it goes on.
+    CanFail,
+    /// Goes ahead: the card is about to lose the memory that it runs in, and its interrupt has
+    /// no handler.
+    Now,
+}
+
+pub fn reset(platform: &impl Platform, urgency: Urgency) -> Result<(), Fault> {
     device_id(platform).ok_or(Fault::Gone("reset"))?;
     let saved = PciState::save(platform)?;
     let take_semaphore = || match platform.read(Bar::Control, FLASH_SEMAPHORE) {
@@ -67,8 +77,11 @@ pub fn reset(platform: &impl Platform) -> Result<(), Fault> {
         ALL_ONES => Some(Err(Fault::Gone("reset"))),
         _ => None,
     };
-    poll(platform, SEMAPHORE_TIMEOUT, take_semaphore)
-        .unwrap_or(Err(Fault::Reset("a flash update holds the semaphore")))?;
+    match urgency {
+        Urgency::Now => take_semaphore().unwrap_or(Ok(())),
+        Urgency::CanFail => poll(platform, SEMAPHORE_TIMEOUT, take_semaphore)
+            .unwrap_or(Err(Fault::Reset("a flash update holds the semaphore"))),
+    }?;
     platform.write(Bar::Control, RESET, 1);
     platform.sleep(RESET_TIME);
     poll(platform, RETURN_TIMEOUT, || device_id(platform))

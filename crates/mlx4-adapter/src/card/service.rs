@@ -28,13 +28,11 @@ impl<P: Platform> Card<'_, P> {
     fn take_turn(&mut self) -> Result<(), Fault> {
         self.control.fault.map_or(Ok(()), Err)?;
         let mut news = self.adapter.events.take_news();
-        if news.overflowed || news.failed_cq.is_some() {
+        if let Some(fault) = news.overrun {
             self.adapter
                 .statistics
                 .add(AdapterCounter::EventOverflows, 1);
-        }
-        if let Some(cqn) = news.failed_cq {
-            return Err(Fault::CompletionQueue(cqn));
+            return Err(fault);
         }
         if let Some((kind, count)) = news.remark {
             (0..count).for_each(|_| self.complain(Complaint::Event(kind)));
@@ -45,13 +43,7 @@ impl<P: Platform> Card<'_, P> {
         self.mask_storms(news.storms)?;
 
         for port in self.served_ports() {
-            let news_of_port = of_port(&mut news.ports, port);
-            if news.overflowed {
-                // Any event may be among the lost ones.
-                (news_of_port.info_changed, news_of_port.tables_changed) = (true, true);
-                self.drain_completions(port);
-            }
-            self.serve_port(port, *news_of_port)?;
+            self.serve_port(port, *of_port(&mut news.ports, port))?;
         }
         self.watch()
     }

@@ -73,7 +73,7 @@ impl<P: Platform> Card<'_, P> {
             self.control.memory.mailboxes = Some(mailboxes);
         }
         reset::take_ownership(platform)?;
-        reset::reset(platform).inspect_err(|_| {
+        reset::reset(platform, reset::Urgency::CanFail).inspect_err(|_| {
             if reset::device_id(platform).is_some() {
                 reset::release_ownership(platform);
             }

@@ -42,7 +42,7 @@ impl<P: Platform> Card<'_, P> {
         self.try_teardown(Self::stop_firmware);
         if self.control.run.needs_reset
             && answers()
-            && let Err(fault) = reset::reset(platform)
+            && let Err(fault) = reset::reset(platform, reset::Urgency::Now)
         {
             self.report(fault);
             reset::forbid_dma(platform);

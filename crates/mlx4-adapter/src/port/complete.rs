@@ -105,9 +105,11 @@ impl<P: Platform> Port<P> {
     }
 
     fn note_failure(&mut self, qp: Qp, failure: Failure) {
-        if let Some(pair) = self.pair(qp).filter(|pair| pair.is_ready) {
+        // During a recovery sends are only being flushed, but a failed receive is news.
+        let is_send = cqe::IS_SEND.is_set(&failure.completion);
+        if let Some(pair) = self.pair(qp).filter(|pair| pair.is_ready || !is_send) {
             pair.is_ready = false;
-            pair.failure = Some(failure);
+            pair.failure.get_or_insert(failure);
             self.wakeups.service = true;
         }
     }

@@ -201,8 +201,14 @@ impl<P: Platform> QueuePair<P> {
         RECEIVE_BUFFERS + (count % RECEIVE_ENTRIES) as usize * RECEIVE_BUFFER_STRIDE
     }
 
+    /// Starts traffic, unless an error has come since the recovery began.
+    pub fn open(&mut self) {
+        self.is_ready = self.failure.is_none();
+        self.post_receives();
+    }
+
     /// Gives the card every receive entry that it does not have.
-    pub fn post_receives(&self) {
+    fn post_receives(&self) {
         self.memory.release(
             RECEIVE_RECORD,
             self.received.wrapping_add(RECEIVE_ENTRIES) & 0xffff,
