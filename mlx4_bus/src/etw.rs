@@ -1,6 +1,6 @@
 //! Trace records as TraceLogging events.
 
-use ib_mad::{Keys, Mad};
+use ib_mad::Mad;
 use mlx4_trace::{Attachment, Cursor, Failure, Kind, Record, Tracer};
 use tracelogging::{Level, define_provider, write_event};
 
@@ -84,9 +84,8 @@ fn write_loss(slot: u8, records: u64) {
 }
 
 fn write_record(record: &mut Record) {
-    if record.keys() == Keys::Masked {
-        record.mask_keys();
-    }
+    // Whatever ShowKeys says: accounts that are not administrators can start a session.
+    record.mask_keys();
     match record.kind() {
         Kind::Failed(failure) => write_failure(record, &failure),
         Kind::Send(..) | Kind::Receive(..) => write_packet(record),
@@ -133,7 +132,7 @@ fn write_failure(record: &Record, failure: &Failure) {
         u8("Port", &origin.port),
         u8("Qp", &origin.qp),
         str8("Direction", failure.direction.name()),
-        u64_hex("RequestId", &failure.wr_id),
+        u16_hex("WqeCounter", &failure.wqe_counter),
         u8_hex("Syndrome", &failure.syndrome),
         u8_hex("VendorSyndrome", &failure.vendor_syndrome),
         str8("Cause", failure.cause()),

@@ -160,7 +160,7 @@ fn a_session_from_before_the_load_finds_the_provider_by_name() -> Result<()> {
 }
 
 #[test]
-fn keys_are_masked_unless_show_keys_is_set() -> Result<()> {
+fn keys_are_masked_even_with_show_keys_set() -> Result<()> {
     const KEY: u64 = 0x1122_3344_5566_7788;
     for show in [false, true] {
         let machine = active(Machine::builder().set("ShowKeys", show.into()));
@@ -169,10 +169,8 @@ fn keys_are_masked_unless_show_keys_is_set() -> Result<()> {
         mad.set_m_key(KEY);
         machine.adapter(0).open_port(1)?.send(9, &mad)?;
         let packet = &events(&machine)?[0].fields["Packet"];
-        assert_eq!(
-            packet.windows(8).any(|bytes| bytes == KEY.to_be_bytes()),
-            show
-        );
+        assert!(packet.len() > mad.0.len());
+        assert!(!packet.windows(8).any(|bytes| bytes == KEY.to_be_bytes()));
         machine.finish()?;
     }
     Ok(())
@@ -196,8 +194,8 @@ fn a_session_for_errors_gets_only_failed_completions() -> Result<()> {
     };
     assert_eq!(failure.name, "Failure");
     assert_eq!(
-        [failure.number("RequestId"), failure.number("Syndrome")],
-        [0x55, 4]
+        [failure.number("WqeCounter"), failure.number("Syndrome")],
+        [0, 4]
     );
     Ok(machine.finish()?)
 }
