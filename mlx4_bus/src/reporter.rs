@@ -140,13 +140,23 @@ impl Reporter {
     fn step(&self) -> Step {
         self.state.with(|State { printer, sources }| {
             let mut next = Step::Idle;
-            for source in sources.iter_mut() {
+            let mut served = None;
+            for (index, source) in sources.iter_mut().enumerate() {
                 let tracer = source.device.adapter.tracer();
                 if source.follower.write_some(tracer) {
                     next = Step::Again;
                 }
-                next = next.min(printer.step(tracer, &mut source.queue, &mut KernelDebugger));
+                let is_between_packets = !printer.has_calls();
+                let step = printer.step(tracer, &mut source.queue, &mut KernelDebugger);
+                if is_between_packets && step == Step::Again {
+                    served = Some(index);
+                }
+                next = next.min(step);
                 source.count_losses();
+            }
+            // It goes to the back, or on a slow debugger the first adapter would get every turn.
+            if let Some(rest) = served.and_then(|index| sources.get_mut(index..)) {
+                (1..rest.len()).for_each(|index| rest.swap(index - 1, index));
             }
             next
         })

@@ -23,6 +23,9 @@ const TEXT_CAPACITY: usize = 16 * 1024;
 const CALL_END: char = '\0';
 /// Requests that one adapter's pairing can follow at once.
 const WAITING_REQUESTS: usize = 512;
+/// How soon the printer looks again at a record that was being written.
+const UNFINISHED_RECORD_NS: u64 = 10_000_000;
+
 /// Records in a fatal-error report.
 const REPORT_RECORDS: u64 = 16;
 
@@ -207,6 +210,10 @@ impl Printer {
             return Step::Rest(rest_ns);
         }
         if !self.has_calls() && !self.refill(tracer, queue, now_ns) {
+            // A record that is still being written hides those after it, and may wake nobody.
+            if queue.cursor.position() <= tracer.recorded() {
+                return Step::IdleFor(UNFINISHED_RECORD_NS);
+            }
             let deadline_ns = queue.pairing.next_deadline_ns();
             return deadline_ns.map_or(Step::Idle, |at| Step::IdleFor(at.saturating_sub(now_ns)));
         }
@@ -241,7 +248,8 @@ impl Printer {
         });
     }
 
-    fn has_calls(&self) -> bool {
+    /// Whether a packet is half printed. Otherwise the next step takes one of its own adapter's.
+    pub fn has_calls(&self) -> bool {
         self.printed < self.calls.len()
     }
 
