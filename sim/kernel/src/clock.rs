@@ -19,6 +19,8 @@ pub struct SimulatedClock {
     real_start: Option<Instant>,
     /// How much a real-time clock has skipped.
     skipped: Duration,
+    /// No real program is left to notice a freeze.
+    pub skips_freezes: bool,
     boot: Duration,
 }
 
@@ -31,6 +33,7 @@ impl SimulatedClock {
             next_due: Duration::MAX,
             real_start: real.then(Instant::now),
             skipped: Duration::ZERO,
+            skips_freezes: false,
             boot: UNIX_EPOCH + since_1970.unwrap_or(MANUAL_BOOT),
         }
     }
@@ -101,7 +104,9 @@ impl SimulatedClock {
     pub fn freeze(&mut self, time: Duration) {
         self.catch_up_with_wall();
         self.now += time;
-        if let Some(wall) = self.wall() {
+        if self.skips_freezes {
+            self.skip_to(self.now);
+        } else if let Some(wall) = self.wall() {
             std::thread::sleep(self.now.saturating_sub(wall));
         }
     }

@@ -100,8 +100,7 @@ pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
 }
 
 fn debugger_rows(scratch: &Path) -> Result<Vec<Row>> {
-    // The printer is behind from the start, so the ring's size only sets how long the last drain takes.
-    let serial = ["--debugger-baud", "115200", "--set", "TraceRecords=256"];
+    let serial = ["--debugger-baud", "115200"];
     let sweep = |flags| Sweep::run(&[&serial[..], &["--set", flags]].concat(), SWEEP, scratch);
     let (mut off, mut on) = (Vec::new(), Vec::new());
     let (mut timeouts, mut sent, mut printed, mut lost) = (0, 0, 0, 0);

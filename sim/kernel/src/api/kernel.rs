@@ -128,6 +128,11 @@ impl Kernel {
         })
     }
 
+    /// From now on the debugger's stops take simulated time only.
+    pub fn skip_debugger_stops(&self) {
+        self.state(|state| state.clock.skips_freezes = true);
+    }
+
     /// Moves the clock, firing timers on the way.
     pub fn advance(&self, time: Duration) -> Result<()> {
         self.runner

@@ -115,6 +115,8 @@ fn run_command(
 }
 
 fn drain(machine: &Machine) -> Result<(), Error> {
+    // COMMAND is over, and a full ring takes minutes on a serial line.
+    machine.kernel().skip_debugger_stops();
     let mut states = machine.adapters().iter().map(|adapter| adapter.state());
     if states.any(|state| state == DeviceState::Asleep) {
         machine.kernel().power(PowerEvent::Wake)?;
