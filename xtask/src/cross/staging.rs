@@ -24,6 +24,13 @@ pub fn prepare(folder: &Path) -> Result<()> {
     let workspace = workspace.context("Cargo.toml has no [workspace]")?;
     workspace.remove("default-members");
     workspace.extend(toml! { members = ["mlx4_bus"] });
+    // It names packages that are not members here, which cargo warns about.
+    if let Some(profiles) = manifest
+        .get_mut("profile")
+        .and_then(|value| value.as_table_mut())
+    {
+        profiles.remove("dev");
+    }
     manifest.extend(toml! { patch.crates-io.wdk-build.path = "wdk-build" });
     files::update(&folder.join("Cargo.toml"), manifest.to_string())?;
 
