@@ -103,22 +103,7 @@ pub struct Failure {
 impl Failure {
     /// The syndrome in words.
     pub fn cause(&self) -> &'static str {
-        match self.syndrome {
-            0x01 => "local length error",
-            0x02 => "local QP operation error",
-            0x04 => "local protection error",
-            0x05 => "flushed",
-            0x06 => "memory window bind error",
-            0x10 => "bad response",
-            0x11 => "local access error",
-            0x12 => "remote invalid request",
-            0x13 => "remote access error",
-            0x14 => "remote operation error",
-            0x15 => "retries exhausted",
-            0x16 => "RNR retries exhausted",
-            0x22 => "remote abort",
-            _ => "unknown",
-        }
+        connectx::entry::Syndrome(self.syndrome).name()
     }
 }
 
