@@ -237,6 +237,25 @@ fn a_failed_read_is_reported_and_adds_nothing() {
 }
 
 #[test]
+fn a_read_that_times_out_is_reported_and_leaves_lower_bounds() {
+    let machine = active(Machine::builder());
+    let adapter = machine.adapter(0);
+    count(adapter, Counter::XmitData, 100);
+    assert!(totals(adapter).is_exact(LinkCounter::XmitBytes));
+    let child = adapter.child_driver(1).unwrap();
+    // The open handle holds up the restart, which would begin new totals.
+    let program = adapter.open().unwrap();
+    count(adapter, Counter::XmitData, 100);
+    adapter.add_fault("cmd=MAD_IFC:hang".parse().unwrap());
+    let (body, _) = program.list(&GetCounters {}, 2).unwrap();
+    assert_ne!(body.read_status, 0);
+    let text = machine.drain_debug_text().unwrap();
+    assert!(text.contains("MAD_IFC failed: timed out"), "{text}");
+    let last = child.query_counters().unwrap();
+    assert_eq!((last.link[0], last.lower_bounds & 1), (400, 1));
+}
+
+#[test]
 fn totals_equal_perfquerys() {
     for (card, option) in [("cx3", "-x"), ("cx1", "")] {
         let run = Run::new().option("--card", card).script(&format!(

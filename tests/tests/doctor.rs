@@ -220,3 +220,33 @@ fn packets_of_another_partition_and_a_port_outside_the_default_one() {
     });
     diagnose(&machine, "", "problem p_key_mismatch");
 }
+
+#[test]
+fn packets_with_the_wrong_q_key() {
+    let machine = active(Machine::builder().real_time());
+    let request = Mad::get(class::PERFORMANCE, attribute::PORT_COUNTERS, 0, 1);
+    let wrong = ib_wire::UdAddress {
+        qkey: 0x1234,
+        ..packet::address(&request, 7, LID)
+    };
+    machine
+        .adapter(0)
+        .receive(1, &packet::build(&wrong, &request.0));
+    diagnose(&machine, "", "warning q_key_mismatch");
+}
+
+#[test]
+fn a_port_that_its_manager_left_armed() {
+    let machine = in_init(Machine::builder());
+    let program = machine.adapter(0).open().unwrap();
+    let get = Mad::get(class::SUBN_LID_ROUTED, attribute::PORT_INFO, 1, 1);
+    let mut set = program.local_mad(1, &get).unwrap();
+    set.set_method(ib_mad::method::SET);
+    let info = set.port_info_mut();
+    info.set_lid(LID);
+    info.set_sm_lid(1);
+    info.set_state(ib_mad::PortState::ARMED);
+    info.set_physical_state(ib_mad::PhysicalState(0));
+    assert_eq!(program.local_mad(1, &set).unwrap().status(), 0);
+    diagnose(&machine, "", "problem armed");
+}

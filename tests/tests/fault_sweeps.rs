@@ -51,20 +51,23 @@ fn assert_starts_later(machine: &Machine, case: &str) {
     );
 }
 
-/// Both the debugger and the event log must have a line with all of `words`.
-fn assert_reported(machine: &Machine, words: &[&str], case: &str) {
+/// Both the debugger and the event log must have a line with all of `words`. Returns the
+/// debugger's text.
+fn assert_reported(machine: &Machine, words: &[&str], case: &str) -> String {
     let log: Vec<_> = machine
         .kernel()
         .take_event_log()
         .into_iter()
         .flat_map(|entry| entry.strings)
         .collect();
-    for text in [machine.take_debug_text(), log.join("\n")] {
+    let printed = machine.take_debug_text();
+    for text in [&printed, &log.join("\n")] {
         let reported = text
             .lines()
             .any(|line| words.iter().all(|word| line.contains(word)));
         assert!(reported, "{case}: no line has all of {words:?}:\n{text}");
     }
+    printed
 }
 
 /// `Fault::Call` counts allocations too.
@@ -83,7 +86,20 @@ fn every_fallible_call_of_a_start() {
             failed_starts += 1;
             // No code of the driver's has run if the framework cannot be bound.
             if function != "WdfVersionBind" {
-                assert_reported(&machine, &["failed"], &case);
+                let was_asked = machine
+                    .adapter(0)
+                    .with_card(|card, _| card.statistics().commands != 0);
+                let version = if was_asked {
+                    FIRMWARE
+                } else {
+                    "firmware unknown"
+                };
+                let text = assert_reported(&machine, &[" failed: ", version], &case);
+                let causes = [": STATUS_", ": out of memory"];
+                assert!(
+                    causes.iter().any(|cause| text.contains(cause)),
+                    "{case}: {text}"
+                );
             }
             assert!(!machine.kernel().is_loaded(), "{case}");
             let card_is_free = machine.adapter(0).with_card(|card, _| !card.is_running());
