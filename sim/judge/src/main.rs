@@ -85,6 +85,11 @@ impl Setup {
         let mut card = Config::new(self.profile);
         card.ports[1].cabled = true;
         card.system_eqs = self.system_eqs;
+        if self == Self::USUAL {
+            // Register accesses are counted on this one. Emulated Linux is too slow ever to find
+            // the queue empty after an early interrupt, so only our driver would pay for those.
+            card.early_interrupt_every = 0;
+        }
         card
     }
 }

@@ -23,8 +23,8 @@ pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
     let capture = scratch.join("decode.pcap");
     let row = |packets: u64| {
         write_capture(&capture, packets)?;
-        let ours = cost(built("mlx4ctl")?.arg("decode").arg(&capture), packets)?;
-        let tshark = cost(tool("tshark").arg("-r").arg(&capture), packets)?;
+        let ours = median_cost(built("mlx4ctl")?.arg("decode").arg(&capture), packets)?;
+        let tshark = median_cost(tool("tshark").arg("-r").arg(&capture), packets)?;
         let speedup = tshark.processor_seconds / ours.processor_seconds;
         let describe = |cost: &Cost| {
             format!(
@@ -61,7 +61,16 @@ fn write_capture(path: &Path, packets: u64) -> Result<()> {
     for record in records.iter().cycle().take(packets as usize) {
         file.write_all(record)?;
     }
-    Ok(file.flush()?)
+    // Writing it back later would compete with the runs.
+    Ok(file.into_inner()?.sync_all()?)
+}
+
+fn median_cost(command: &mut Command, packets: u64) -> Result<Cost> {
+    let mut run = || cost(command, packets);
+    let mut costs = [run()?, run()?, run()?];
+    costs.sort_by(|a, b| a.processor_seconds.total_cmp(&b.processor_seconds));
+    let [_, median, _] = costs;
+    Ok(median)
 }
 
 fn cost(command: &mut Command, packets: u64) -> Result<Cost> {

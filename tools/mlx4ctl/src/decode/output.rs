@@ -6,8 +6,8 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
 use ib_mad::Sink;
 
-/// The capacity of a pipe on Linux.
-const FLUSH_AT: usize = 64 << 10;
+/// Half of a pipe on Linux, so that a write seldom has to wait for the reader.
+const FLUSH_AT: usize = 32 << 10;
 
 pub fn is_terminal() -> bool {
     io::stdout().is_terminal()
