@@ -13,7 +13,7 @@ use crate::programs::{built, checkout, output_of};
 use crate::table::{Row, median, times};
 
 /// Pairs of sweeps to time.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 
 /// Prints how long OpenSM took, in nanoseconds.
 const SWEEP: &str = r#"
