@@ -1,7 +1,8 @@
 //! Windows, as the portable adapter sees it.
 
 use core::fmt::Arguments;
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicU32, fence};
 use core::time::Duration;
 
 use mlx4_adapter::{Bar, ClientSlot, DmaBuffer, Lock, Platform, Severity, Signal};
@@ -148,9 +149,13 @@ impl Platform for Host {
         Some(self.seat.live_flags())
     }
 
-    fn trace_recorded(&self) {
-        // First, because its atomic addition orders the record before the reporter's load.
-        self.requests.wake();
+    fn trace_recorded(&self, has_readers: bool) {
+        // Otherwise every traced packet would retry the requests that wait for MADs.
+        if has_readers {
+            self.requests.wake();
+        }
+        // Either the reporter sees the record, or this sees that it wants waking.
+        fence(SeqCst);
         self.services.reporter.wake();
     }
 

@@ -266,7 +266,7 @@ impl<P: Platform> Adapter<P> {
 
     fn wake(&self, port: u8, wakeups: Wakeups) {
         if wakeups.trace {
-            self.platform.trace_recorded();
+            self.platform.trace_recorded(self.tracer.readers() != 0);
         }
         if wakeups.service {
             self.platform.request_service();

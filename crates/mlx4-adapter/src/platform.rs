@@ -72,8 +72,9 @@ pub trait Platform: Send + Sync + Sized {
     /// The flags in the adapter's `g_stat` slot, or `None` while it has no slot. Read for every
     /// packet.
     fn trace_flags(&self) -> Option<StatFlags>;
-    /// Tells the printer and the readers that the ring has new records. No lock is held.
-    fn trace_recorded(&self);
+    /// Tells the printer, and the readers if there are any, that the ring has new records. No spin
+    /// lock is held.
+    fn trace_recorded(&self, has_readers: bool);
 
     /// Asks for [`Adapter::service`](crate::Adapter::service) to run soon; again, if it is
     /// running now. No spin lock is held.

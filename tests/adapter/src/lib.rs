@@ -274,7 +274,7 @@ impl Platform for Bare {
         None
     }
 
-    fn trace_recorded(&self) {}
+    fn trace_recorded(&self, _has_readers: bool) {}
 
     fn request_service(&self) {
         self.with(|_, board| board.wants_service = true);

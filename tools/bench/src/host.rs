@@ -214,7 +214,7 @@ impl<const HOOK: bool> Platform for Host<HOOK> {
     }
 
     /// What the driver does while its printer is at work or resting.
-    fn trace_recorded(&self) {
+    fn trace_recorded(&self, _has_readers: bool) {
         self.wake_ups.fetch_add(1, SeqCst);
     }
 

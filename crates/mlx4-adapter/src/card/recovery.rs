@@ -128,7 +128,7 @@ impl<P: Platform> Card<'_, P> {
         self.close_ports_in_software();
         self.report(fault);
         self.adapter.tracer.request_report();
-        self.platform().trace_recorded();
+        self.platform().trace_recorded(false);
         self.platform()
             .log(Severity::Notice, format_args!("restarting the adapter"));
         self.platform().request_restart();
