@@ -1,12 +1,9 @@
 //! Packets to put on a card's receive side.
 
 use ib_mad::{Mad, PERMISSIVE_LID};
-use ib_wire::{ICRC_LEN, UdAddress, UdHeader};
+pub use ib_wire::GSI_QKEY;
+use ib_wire::{ICRC_LEN, MANAGEMENT_VL, UdAddress, UdHeader};
 
-/// The Q_Key of QP1.
-pub const GSI_QKEY: u32 = 0x8001_0000;
-
-const MANAGEMENT_LANE: u8 = 15;
 const DEFAULT_PKEY: u16 = 0xffff;
 
 /// The usual header fields for a MAD of this class. A directed route ignores both LIDs.
@@ -19,7 +16,7 @@ pub fn address(mad: &Mad, source_lid: u16, destination_lid: u16) -> UdAddress {
         }
     };
     let (virtual_lane, qp, qkey) = if mad.is_smp() {
-        (MANAGEMENT_LANE, 0, 0)
+        (MANAGEMENT_VL, 0, 0)
     } else {
         (0, 1, GSI_QKEY)
     };
