@@ -12,7 +12,7 @@ use mlx4_stats::LinkCounter;
 use mlx4_tests::LID;
 use mlx4sim::SM_LID;
 
-use crate::{Bench, PEER, refusal};
+use super::{Bench, PEER, refusal};
 
 #[test]
 fn buffers_have_limits_and_are_freed_with_their_client() -> Result<()> {

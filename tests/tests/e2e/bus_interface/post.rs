@@ -12,7 +12,7 @@ use mlx4_kernel::Irql;
 use mlx4_tests::{LID, tshark};
 use mlx4sim::{Posted, WireFile, Work};
 
-use crate::{Bench, PEER};
+use super::{Bench, PEER};
 
 /// LRH, BTH and DETH.
 const HEADERS: usize = 8 + 12 + 8;

@@ -7,7 +7,7 @@ use ib_mad::{Mad, Rmpp, attribute, class, method, names};
 use mlx4_tests::data;
 use serde_json::Value;
 
-use crate::support::{capture, number, objects, random_mad, shell};
+use super::support::{capture, number, objects, random_mad, shell};
 
 /// Starts of the names of tshark's fields that are not compared.
 #[rustfmt::skip]

@@ -3,7 +3,7 @@
 use ib_mad::{Mad, names};
 use mlx4_tests::{checkout, data};
 
-use crate::support::{capture, number, objects, random_mad, scratch, shell};
+use super::support::{capture, number, objects, random_mad, scratch, shell};
 
 /// Enough that no field matches another's bits by chance.
 const SAMPLES: usize = 24;

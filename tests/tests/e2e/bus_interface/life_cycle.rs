@@ -11,7 +11,7 @@ use mlx4_card::Event;
 use mlx4_kernel::{DeviceState, Fault, Guid, Irql, PnpEvent, PowerEvent};
 use mlx4sim::Machine;
 
-use crate::{Bench, refusal};
+use super::{Bench, refusal};
 
 #[test]
 fn each_infiniband_port_has_one_raw_child() -> Result<()> {

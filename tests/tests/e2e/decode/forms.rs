@@ -6,7 +6,7 @@ use ib_mad::{Mad, class};
 use mlx4_tests::{Outcome, data};
 use tempfile::NamedTempFile;
 
-use crate::support::{capture, decode, erf, objects, packet, scratch, shell};
+use super::support::{capture, decode, erf, objects, packet, scratch, shell};
 
 /// Each line without its frame number, which a form's own records may shift, and its time.
 fn mads(outcome: &Outcome) -> Vec<String> {

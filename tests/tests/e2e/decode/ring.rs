@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ib_mad::{Mad, attribute, class};
 use mlx4_trace::{Arrival, Direction, Failure, Origin, Record, StatFlags, Tracer};
 
-use crate::support::{decode, objects, random_mad, scratch, shell};
+use super::support::{decode, objects, random_mad, scratch, shell};
 
 const CELLS: u64 = 256;
 

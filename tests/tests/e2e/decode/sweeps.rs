@@ -5,8 +5,8 @@ use std::fs;
 use mlx4_tests::Run;
 use serde_json::Value;
 
-use crate::support::{decode, number, objects};
-use crate::wireshark::compare;
+use super::support::{decode, number, objects};
+use super::wireshark::compare;
 
 #[test]
 fn a_sweep_and_queries_decode_as_tshark_and_saquery_read_them() {

@@ -4,7 +4,7 @@ use ib_mad::{Mad, attribute, class, method};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::support::{capture, decode, erf, objects, packet, shell};
+use super::support::{capture, decode, erf, objects, packet, shell};
 
 fn reply(request: &Mad, status: u16) -> Mad {
     let mut reply = request.clone();

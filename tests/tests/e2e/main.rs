@@ -1,0 +1,10 @@
+//! The end-to-end tests of the built driver, in one program so that the simulator is linked once.
+
+mod bus_interface;
+mod commands;
+mod decode;
+mod health;
+mod mads;
+mod simulator;
+mod trace;
+mod windows;

@@ -1,0 +1,3 @@
+//! `mlx4sim` as its users run it.
+
+mod run;
