@@ -27,7 +27,7 @@ fn codes_and_sizes_are_the_documented_ones() {
             sizes[2]
         )
     }
-    let manual = include_str!("../../../docs/ioctl.md");
+    let manual = include_str!("../../../docs/reference/ioctl.md");
     for row in [
         row::<GetStatus>(),
         row::<Explain>(),

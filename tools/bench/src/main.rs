@@ -1,5 +1,5 @@
 //! Measures the cost of tracing, each figure beside a baseline from the same run,
-//! and prints the table of docs/performance.md.
+//! and prints the table of docs/development/performance.md.
 
 mod decode;
 mod host;

@@ -1,4 +1,4 @@
-//! Runs the cases of `docs/tracing.md`, and compares what they print with what the page shows.
+//! Runs the cases of `docs/manual/tracing.md`, and compares what they print with what the page shows.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use mlx4_tests::{Run, checkout, data};
 
 /// The commands and the output in the `console` blocks under a heading.
 fn transcript(heading: &str) -> (String, String) {
-    let page = fs::read_to_string(checkout("docs/tracing.md")).unwrap();
+    let page = fs::read_to_string(checkout("docs/manual/tracing.md")).unwrap();
     let section = page
         .split("\n## ")
         .find(|section| section.starts_with(heading))
