@@ -3,8 +3,8 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use mlx4_abi::ioctl::{DEVICE_INTERFACE, Error};
 use mlx4_control::{Outcome, Session};
-use mlx4_ioctl::{DEVICE_INTERFACE, Error};
 use mlx4_trace::StatFlags;
 use wdk_sys::{GUID, STATUS_SUCCESS};
 

@@ -2,10 +2,10 @@
 
 use core::fmt::{self, Write};
 
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::message::Writer;
+use mlx4_abi::ioctl::status::Explain;
 use mlx4_adapter::{self as adapter, Fault, Platform};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::message::Writer;
-use mlx4_ioctl::status::Explain;
 
 use crate::{Call, Handled, done};
 

@@ -1,12 +1,12 @@
 //! Requests that only look: status, counters and dumps.
 
 use connectx::dump::{self, Kind};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::counters::{Counters, GetCounters, PortCounters};
+use mlx4_abi::ioctl::dump::{Dump, Dumped};
+use mlx4_abi::ioctl::message::Writer;
+use mlx4_abi::ioctl::status::{GetStatus, Port, Status};
 use mlx4_adapter::{LinkLayer, Platform, PortStatus, State};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::counters::{Counters, GetCounters, PortCounters};
-use mlx4_ioctl::dump::{Dump, Dumped};
-use mlx4_ioctl::message::Writer;
-use mlx4_ioctl::status::{GetStatus, Port, Status};
 
 use crate::failure::Failure;
 use crate::{Call, Handled, done};

@@ -1,4 +1,4 @@
-//! The driver's side of the IOCTLs in [`mlx4_ioctl`].
+//! The driver's side of the IOCTLs in [`mlx4_abi::ioctl`].
 //!
 //! The driver keeps a [`Session`] for each open handle and passes every request to [`dispatch`].
 
@@ -22,14 +22,14 @@ mod mad;
 mod session;
 mod trace;
 
+use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::mad::{Bind, LocalMad, Receive, SendMad};
+use mlx4_abi::ioctl::message::{self, Writer};
+use mlx4_abi::ioctl::status::{Explain, GetStatus};
+use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
+use mlx4_abi::ioctl::{Error, Request};
 use mlx4_adapter::{Adapter, Platform};
-use mlx4_ioctl::counters::GetCounters;
-use mlx4_ioctl::dump::Dump;
-use mlx4_ioctl::mad::{Bind, LocalMad, Receive, SendMad};
-use mlx4_ioctl::message::{self, Writer};
-use mlx4_ioctl::status::{Explain, GetStatus};
-use mlx4_ioctl::trace::{Attach, Filter, Read, SetFlags};
-use mlx4_ioctl::{Error, Request};
 
 use failure::Failure;
 pub use session::Session;

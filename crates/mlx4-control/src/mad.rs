@@ -1,12 +1,14 @@
 //! A handle as a client of a port.
 
 use ib_mad::Mad;
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::mad::{
+    Address, Bind, LocalMad, LocalReply, Receive, Received, SendMad, event,
+};
+use mlx4_abi::ioctl::message::Writer;
 use mlx4_adapter::{
     self as adapter, ClientId, GlobalRoute, Listen, Platform, PortEvents, SendStatus, TidMatch,
 };
-use mlx4_ioctl::Error;
-use mlx4_ioctl::mad::{Address, Bind, LocalMad, LocalReply, Receive, Received, SendMad, event};
-use mlx4_ioctl::message::Writer;
 
 use crate::failure::Failure;
 use crate::{Call, Handled, Outcome, done};

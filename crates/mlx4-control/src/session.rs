@@ -1,7 +1,7 @@
 //! What the driver remembers about an open handle.
 
+use mlx4_abi::ioctl::Error;
 use mlx4_adapter::{Adapter, ClientId, Lock, Platform};
-use mlx4_ioctl::Error;
 
 use crate::failure::Failure;
 use crate::trace::Reader;

@@ -1,9 +1,9 @@
 //! Flags, the filter and readers of the ring.
 
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::message::Writer;
+use mlx4_abi::ioctl::trace::{Attach, Attached, Batch, Filter, Read, SetFlags};
 use mlx4_adapter::Platform;
-use mlx4_ioctl::Error;
-use mlx4_ioctl::message::Writer;
-use mlx4_ioctl::trace::{Attach, Attached, Batch, Filter, Read, SetFlags};
 use mlx4_trace::{Attachment, Cursor, Record, Tracer};
 
 use crate::failure::Failure;

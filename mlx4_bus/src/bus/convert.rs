@@ -1,10 +1,10 @@
 //! Translates between the C structures of the bus interface and the adapter's types.
 
+use mlx4_abi::bus::{self as c, Status, status};
 use mlx4_adapter::{
     Address, Buffer, Completion, Error, GlobalRoute, Listen, PortEvents, PortStatus, Qp, Received,
     Segment, SendOptions, SendRequest, SendStatus, TidMatch,
 };
-use mlx4_bus_interface::{self as c, Status, status};
 use mlx4_stats::PortSnapshot;
 
 /// Bits and limits pass through unchanged, so the two sides must agree on them.

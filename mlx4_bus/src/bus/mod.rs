@@ -7,8 +7,8 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
+use mlx4_abi::bus::{HARDWARE_ID, Status, status};
 use mlx4_adapter::{Adapter, ClientId, ClientSlot, Error, LinkLayer, Platform, Severity};
-use mlx4_bus_interface::{HARDWARE_ID, Status, status};
 use wdk_sys::GUID;
 
 use self::routines::Callback;

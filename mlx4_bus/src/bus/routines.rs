@@ -13,8 +13,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use ib_mad::Mad;
+use mlx4_abi::bus::{self as c, PortInterface, Status, status};
 use mlx4_adapter::{Adapter, ClientId, Error, SendRequest, State};
-use mlx4_bus_interface::{self as c, PortInterface, Status, status};
 use wdk_sys::GUID;
 
 use super::{Connection, Port, convert};

@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use mlx4_abi::ioctl::mad::{Address, SendMad};
 use mlx4_card::{Card, Host};
-use mlx4_ioctl::mad::{Address, SendMad};
 use mlx4_kernel::Image;
 use mlx4sim::{Adapter, Machine, lock};
 

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use mlx4_ioctl::{
+use mlx4_abi::ioctl::{
     DEVICE_INTERFACE, Error,
     socket::{self, Answer, Call},
 };

@@ -61,7 +61,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     let mut adapters = Vec::new();
     for mut device in device::open(global.adapter)? {
         if let Some(filter) = wanted {
-            device.call(&mlx4_ioctl::trace::Filter::from(filter))?;
+            device.call(&mlx4_abi::ioctl::trace::Filter::from(filter))?;
         }
         let filter = Filter::from(device.last_status()?.0.filter);
         table.row([Cell::plain(device.number), Cell::plain(describe(&filter))]);

@@ -1,7 +1,7 @@
 //! `mlx4ctl flags`.
 
 use anyhow::{Context, Result};
-use mlx4_ioctl::trace::SetFlags;
+use mlx4_abi::ioctl::trace::SetFlags;
 use mlx4_trace::StatFlags;
 use serde_json::json;
 

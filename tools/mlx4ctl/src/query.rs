@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use connectx::entry::Syndrome;
 use ib_mad::Mad;
 use ib_wire::GSI_QKEY;
-use mlx4_ioctl::mad::{Address, Bind, Receive, Received, SendMad};
+use mlx4_abi::ioctl::mad::{Address, Bind, Receive, Received, SendMad};
 
 use crate::device::Device;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::status::Port;
-use mlx4_ioctl::trace::{Attach, Batch, Read, Record};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::status::Port;
+use mlx4_abi::ioctl::trace::{Attach, Batch, Read, Record};
 use mlx4_trace::{Filter, Tracer};
 
 use crate::cli::Global;

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use connectx::query::FirmwareVersion;
 use ib_mad::{Inert, PhysicalState, PortInfo, PortState};
-use mlx4_ioctl::status::{Port, Status};
+use mlx4_abi::ioctl::status::{Port, Status};
 use mlx4_trace::StatFlags;
 use serde::Serialize;
 use serde_json::json;

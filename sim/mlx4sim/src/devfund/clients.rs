@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use ib_mad::{Mad, attribute, class};
-use mlx4_bus_interface::SEND_SIGNALED;
-use mlx4_ioctl::mad::{Address, Receive, SendMad};
-use mlx4_ioctl::trace::{Attach, Read};
-use mlx4_ioctl::{Error as IoctlError, counters::GetCounters};
+use mlx4_abi::bus::SEND_SIGNALED;
+use mlx4_abi::ioctl::mad::{Address, Receive, SendMad};
+use mlx4_abi::ioctl::trace::{Attach, Read};
+use mlx4_abi::ioctl::{Error as IoctlError, counters::GetCounters};
 use mlx4_kernel::{Error, Request, Status};
 
 use crate::{Adapter, Buffer, ChildDriver, Program, SM_LID, Work};
@@ -118,12 +118,12 @@ impl Poster {
 
     /// Posts one send, and says whether the driver took it. `None` once the child has been removed.
     pub fn post(&self, id: u64) -> Result<Option<bool>> {
-        let segment = mlx4_bus_interface::Segment {
+        let segment = mlx4_abi::bus::Segment {
             bus_address: self.buffer.bus_address,
             length: ib_mad::MAD_SIZE as u32,
             lkey: self.buffer.lkey,
         };
-        let to = mlx4_bus_interface::Address {
+        let to = mlx4_abi::bus::Address {
             lid: SM_LID,
             ..Default::default()
         };

@@ -8,13 +8,13 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use ib_mad::Mad;
 use ib_wire::GlobalRoute;
+use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::mad::{Address, Bind, LocalMad, Receive, SendMad};
+use mlx4_abi::ioctl::message::{self, Header};
+use mlx4_abi::ioctl::status::{Explain, GetStatus};
+use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
 use mlx4_card::PortState;
-use mlx4_ioctl::counters::GetCounters;
-use mlx4_ioctl::dump::Dump;
-use mlx4_ioctl::mad::{Address, Bind, LocalMad, Receive, SendMad};
-use mlx4_ioctl::message::{self, Header};
-use mlx4_ioctl::status::{Explain, GetStatus};
-use mlx4_ioctl::trace::{Attach, Filter, Read, SetFlags};
 use mlx4_kernel::PnpEvent;
 
 use super::clients::unless_refused;
@@ -83,7 +83,7 @@ fn random_mad(random: &mut Rng) -> Mad {
 
 /// A well-formed request: its code, its input, and the size of a reply with `items` items.
 fn valid_request(random: &mut Rng) -> (u32, Vec<u8>, usize) {
-    fn encode<R: mlx4_ioctl::Request>(request: R, items: usize) -> (u32, Vec<u8>, usize) {
+    fn encode<R: mlx4_abi::ioctl::Request>(request: R, items: usize) -> (u32, Vec<u8>, usize) {
         (
             R::CODE,
             message::encode(&request),

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use mlx4_abi::ioctl::status::GetStatus;
 use mlx4_card::PortState;
-use mlx4_ioctl::status::GetStatus;
 use mlx4_kernel::{DeviceState, Image, Kernel, Pending, PnpEvent, PowerEvent};
 
 use super::Options;

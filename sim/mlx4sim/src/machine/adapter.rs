@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ib_mad::Mad;
+use mlx4_abi::ioctl::mad::Bind;
 use mlx4_card::{Activity, Card, CommandFault, Event, Host, Packet, PortStatus};
-use mlx4_ioctl::mad::Bind;
 use mlx4_kernel::{DeviceId, DeviceState, Kernel, PnpEvent, Result};
 
 use super::{

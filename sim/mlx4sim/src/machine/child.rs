@@ -3,7 +3,7 @@
 use std::{mem::offset_of, sync::Mutex};
 
 use ib_mad::Mad;
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     Address, Completion, Counters, DmaBuffer, INTERFACE_GUID, INTERFACE_VERSION, Listen,
     PortInterface, PortState, Received, Segment, SendRequest, status,
 };

@@ -4,7 +4,7 @@
     reason = "the structures hold pointers, which zerocopy refuses"
 )]
 
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     Completion, Counters, DmaBuffer, Listen, MAD_SIZE, PortState, Received, Segment, SendRequest,
 };
 

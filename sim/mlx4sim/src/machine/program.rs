@@ -1,7 +1,7 @@
 //! A user-mode program's handle to an adapter.
 
 use ib_mad::Mad;
-use mlx4_ioctl::{
+use mlx4_abi::ioctl::{
     Request,
     mad::{Address, LocalMad, Receive, Received, SendMad},
     message::{self, Reply},
@@ -21,12 +21,12 @@ pub enum CallError {
     Machine(#[from] mlx4_kernel::Error),
     /// The driver completed it with this status.
     #[error(transparent)]
-    Status(#[from] mlx4_ioctl::Error),
+    Status(#[from] mlx4_abi::ioctl::Error),
 }
 
 impl CallError {
     /// The status, if the driver gave one.
-    pub fn status(&self) -> Option<mlx4_ioctl::Error> {
+    pub fn status(&self) -> Option<mlx4_abi::ioctl::Error> {
         match self {
             Self::Machine(_) => None,
             Self::Status(status) => Some(*status),
@@ -81,10 +81,10 @@ impl Program {
     }
 
     /// The bytes that a request returned, or its failure.
-    pub fn output(completion: Completion) -> Result<Vec<u8>, mlx4_ioctl::Error> {
+    pub fn output(completion: Completion) -> Result<Vec<u8>, mlx4_abi::ioctl::Error> {
         match completion.status.0 {
             0 => Ok(completion.output),
-            failure => Err(mlx4_ioctl::Error(failure)),
+            failure => Err(mlx4_abi::ioctl::Error(failure)),
         }
     }
 
@@ -127,7 +127,7 @@ impl Program {
             }
             match Self::parse::<Receive>(request.wait()?) {
                 Ok((_, items)) => all.extend(items),
-                Err(CallError::Status(mlx4_ioctl::Error::CANCELLED)) => return Ok(all),
+                Err(CallError::Status(mlx4_abi::ioctl::Error::CANCELLED)) => return Ok(all),
                 Err(error) => return Err(error),
             }
         }

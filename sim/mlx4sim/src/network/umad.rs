@@ -11,11 +11,11 @@ use std::{
 };
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_fabric::{Attachment, Datagram, Host, Identity, Inbox};
-use mlx4_ioctl::{
+use mlx4_abi::ioctl::{
     Error,
     mad::{Address, Bind, Received},
 };
+use mlx4_fabric::{Attachment, Datagram, Host, Identity, Inbox};
 
 use super::PORT;
 use crate::{Adapter, CallError, Program, packet::GSI_QKEY};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::mem::offset_of;
 use std::process::Command;
 
-use mlx4_bus_interface::*;
+use mlx4_abi::bus::*;
 use mlx4_tests::{checkout, finish, tool};
 
 fn compile(language: &str, source: &std::path::Path) {
@@ -17,18 +17,13 @@ fn compile(language: &str, source: &std::path::Path) {
     // An unpacked clang lacks its own headers if the machine had that package installed already.
     clang.args(["-idirafter", "/usr/lib/llvm-14/lib/clang/14.0.6/include"]);
     clang.args(["-Wall", "-Wextra", "-Werror", "-x", language, "-I"]);
-    clang
-        .arg(checkout("crates/mlx4-bus-interface/include"))
-        .arg(source);
+    clang.arg(checkout("crates/mlx4-abi/include")).arg(source);
     assert_eq!(finish(clang).success().stderr, "");
 }
 
 #[test]
 fn the_example_client_compiles() {
-    compile(
-        "c",
-        &checkout("crates/mlx4-bus-interface/examples/read_counters.c"),
-    );
+    compile("c", &checkout("crates/mlx4-abi/examples/read_counters.c"));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use anyhow::Result;
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     Address, COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID,
     PortInterface, status,
 };

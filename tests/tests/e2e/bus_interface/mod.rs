@@ -6,7 +6,7 @@ mod port;
 mod post;
 
 use ib_mad::{Mad, class};
-use mlx4_bus_interface::{Address, Completion, SEND_SIGNALED, Segment};
+use mlx4_abi::bus::{Address, Completion, SEND_SIGNALED, Segment};
 use mlx4sim::{Buffer, ChildDriver, Machine, Work};
 
 const PEER: u16 = 9;

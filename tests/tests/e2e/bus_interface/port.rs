@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
-use mlx4_bus_interface::{EVENT_PKEY, EVENT_STATE, Listen, PortInterface, status};
+use mlx4_abi::bus::{EVENT_PKEY, EVENT_STATE, Listen, PortInterface, status};
 use mlx4_card::Event;
 use mlx4_kernel::{Fault, Irql};
 use mlx4_stats::LinkCounter;

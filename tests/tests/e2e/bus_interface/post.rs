@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use anyhow::Result;
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     COMPLETION_FAILED, COMPLETION_SENT, GlobalRoute, PortInterface, SEND_IMMEDIATE, SEND_SOLICITED,
     SendRequest, status,
 };

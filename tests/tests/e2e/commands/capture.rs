@@ -233,12 +233,12 @@ fn no_output_holds_a_key_unless_asked() {
     let program = adapter.open().unwrap();
     assert!(!holds_key(&program.local_mad(1, &request).unwrap().0));
     program
-        .call(&mlx4_ioctl::trace::Attach {
-            options: mlx4_ioctl::trace::Attach::BACKLOG,
+        .call(&mlx4_abi::ioctl::trace::Attach {
+            options: mlx4_abi::ioctl::trace::Attach::BACKLOG,
         })
         .unwrap();
     let (_, records) = program
-        .list(&mlx4_ioctl::trace::Read::default(), 8)
+        .list(&mlx4_abi::ioctl::trace::Read::default(), 8)
         .unwrap();
     assert!(records.len() >= 2 && !records.iter().any(|record| holds_key(record.payload())));
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class};
+use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_card::{Counter, Event, Profile};
-use mlx4_ioctl::counters::GetCounters;
 use mlx4_kernel::PowerEvent;
 use mlx4_stats::{LinkCounter, PortSnapshot};
 use mlx4_tests::{LID, Mlx4ctl, Run, active};

@@ -5,9 +5,9 @@ use std::process::Command;
 use std::thread;
 
 use ib_mad::{Mad, attribute, class};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::socket::{self, Call, PATH_VARIABLE};
 use mlx4_card::Event;
-use mlx4_ioctl::Error;
-use mlx4_ioctl::socket::{self, Call, PATH_VARIABLE};
 use mlx4_kernel::{PnpEvent, PowerEvent, RegistryValue};
 use mlx4_tests::{LID, Mlx4ctl, Outcome, Run, active, finish, program};
 use mlx4sim::{Machine, packet};

@@ -140,8 +140,8 @@ fn use_and_remove(machine: &Machine) {
     let request = Mad::get(class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0, 1);
     if let Ok(program) = adapter.open_port(1) {
         let _ = program.send(SM_LID, &request);
-        let _ = program.call(&mlx4_ioctl::trace::Attach::default());
-        let _ = program.list(&mlx4_ioctl::status::GetStatus::default(), 2);
+        let _ = program.call(&mlx4_abi::ioctl::trace::Attach::default());
+        let _ = program.list(&mlx4_abi::ioctl::status::GetStatus::default(), 2);
         let _ = program.take_received();
     }
     if let Ok(child) = adapter.child_driver(1) {

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class};
+use mlx4_abi::ioctl::mad::{LocalMad, Receive};
+use mlx4_abi::ioctl::trace::{Attach, Read};
 use mlx4_card::{Activity, CommandFault, Effect, Event, Opcode, Trigger};
-use mlx4_ioctl::mad::{LocalMad, Receive};
-use mlx4_ioctl::trace::{Attach, Read};
 use mlx4_kernel::{DeviceState, Fault, PnpEvent, PowerEvent, Request, Status};
 use mlx4_tests::active;
 use mlx4sim::{Adapter, Machine, Program, lock};

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     Address, COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, SEND_SIGNALED,
 };
+use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_card::{Counter, Event, Profile};
-use mlx4_ioctl::counters::GetCounters;
 use mlx4_stats::{
     AdapterCounter, AdapterSnapshot, ClassGroup, LinkCounter, MadCounter, PortSnapshot,
     QueueCounter,
@@ -208,7 +208,7 @@ fn a_full_send_queue_is_counted_but_not_shown_by_default() {
         .unwrap();
     assert_eq!(
         (posted.status, posted.count),
-        (mlx4_bus_interface::status::QUEUE_FULL, 119)
+        (mlx4_abi::bus::status::QUEUE_FULL, 119)
     );
     let prints = machine.kernel().statistics().debug_prints;
     assert_eq!(after(&machine, 6), "");

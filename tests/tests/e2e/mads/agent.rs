@@ -7,8 +7,8 @@ use std::{
 
 use ib_mad::{Mad, attribute, class, method};
 use ib_wire::{GlobalRoute, UdAddress};
+use mlx4_abi::ioctl::status::GetStatus;
 use mlx4_card::{Activity, Event, PortState, Profile};
-use mlx4_ioctl::status::GetStatus;
 use mlx4_tests::{LID, active};
 use mlx4sim::{Adapter, Machine, Sent, packet};
 

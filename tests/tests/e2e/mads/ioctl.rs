@@ -1,13 +1,13 @@
 //! The device interface of the built driver: validation, cancellation and clients.
 
 use ib_mad::{Mad, attribute, class, method};
+use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::mad::{Address, Bind, LocalMad, Receive, Received, SendMad, event};
+use mlx4_abi::ioctl::status::{Explain, GetStatus};
+use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags, condition};
+use mlx4_abi::ioctl::{Error, Request, message};
 use mlx4_card::Event;
-use mlx4_ioctl::counters::GetCounters;
-use mlx4_ioctl::dump::Dump;
-use mlx4_ioctl::mad::{Address, Bind, LocalMad, Receive, Received, SendMad, event};
-use mlx4_ioctl::status::{Explain, GetStatus};
-use mlx4_ioctl::trace::{Attach, Filter, Read, SetFlags, condition};
-use mlx4_ioctl::{Error, Request, message};
 use mlx4_tests::active;
 use mlx4sim::{Machine, Program};
 

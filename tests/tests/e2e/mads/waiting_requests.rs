@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::mad::Receive;
-use mlx4_ioctl::trace::{Attach, Read};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::mad::Receive;
+use mlx4_abi::ioctl::trace::{Attach, Read};
 use mlx4_kernel::{DeviceState, PnpEvent, PowerEvent, Request};
 use mlx4_tests::active;
 use mlx4sim::{Machine, Program};

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
-use mlx4_bus_interface::{Address, INTERFACE_GUID, PortInterface, SendRequest};
+use mlx4_abi::bus::{Address, INTERFACE_GUID, PortInterface, SendRequest};
 use mlx4_card::Event;
 use mlx4_kernel::{EtwEvent, Guid, Irql};
 use mlx4_tests::{LID, active};

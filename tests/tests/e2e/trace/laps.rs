@@ -1,7 +1,7 @@
 //! The real driver's rings survive many laps, and the wrap of the card's 16-bit WQE counters.
 
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_bus_interface::{Address, COMPLETION_SENT, Listen, MAD_SIZE, SEND_SIGNALED, status};
+use mlx4_abi::bus::{Address, COMPLETION_SENT, Listen, MAD_SIZE, SEND_SIGNALED, status};
 use mlx4_tests::{LID, active};
 use mlx4sim::{Machine, Work, packet::GSI_QKEY};
 

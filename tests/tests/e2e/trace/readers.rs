@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::status::GetStatus;
-use mlx4_ioctl::trace::{Attach, Read, Record, SetFlags};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::status::GetStatus;
+use mlx4_abi::ioctl::trace::{Attach, Read, Record, SetFlags};
 use mlx4_kernel::RegistryKey;
 use mlx4_tests::{Mlx4ctl, active, trace_text};
 use mlx4sim::{Adapter, Machine, Program};

@@ -1,7 +1,7 @@
 //! What each StatFlags bit makes the built driver print.
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_bus_interface::{Address, GlobalRoute, SEND_IMMEDIATE, SEND_SIGNALED, status};
+use mlx4_abi::bus::{Address, GlobalRoute, SEND_IMMEDIATE, SEND_SIGNALED, status};
 use mlx4_card::Activity;
 use mlx4_kernel::{Irql, RegistryValue};
 use mlx4_tests::trace_text::{Traced, lost, packets};

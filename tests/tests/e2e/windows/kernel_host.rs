@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_bus_interface::{Listen, PortInterface};
+use mlx4_abi::bus::{Listen, PortInterface};
 use mlx4_kernel::{Image, Irql, Rule};
 use mlx4_tests::active;
 use mlx4sim::{Machine, SM_LID, built_driver_path, g_stat};

@@ -9,9 +9,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use ib_mad::PortState;
-use mlx4_ioctl::message::{self, Reply};
-use mlx4_ioctl::status::{Explain, GetStatus, Port, Status};
-use mlx4_ioctl::{Error, Request};
+use mlx4_abi::ioctl::message::{self, Reply};
+use mlx4_abi::ioctl::status::{Explain, GetStatus, Port, Status};
+use mlx4_abi::ioctl::{Error, Request};
 
 use crate::stop;
 pub use os::{ELEVATION_ADVICE, NO_DRIVER_ADVICE, save_parameter};

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use mlx4_ioctl::Error;
-use mlx4_ioctl::socket::{self, Call, PATH_VARIABLE};
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::socket::{self, Call, PATH_VARIABLE};
 
 use super::NoDriver;
 use crate::stop;

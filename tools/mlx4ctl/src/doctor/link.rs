@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ib_mad::{Mad, PhysicalState, PortInfo, PortState, attribute, class, status};
-use mlx4_ioctl::mad::LocalMad;
-use mlx4_ioctl::status::Port;
+use mlx4_abi::ioctl::mad::LocalMad;
+use mlx4_abi::ioctl::status::Port;
 
 use super::Severity::{Problem, Warning};
 use super::{Finding, Severity};

@@ -7,8 +7,8 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use ib_mad::PortState;
-use mlx4_ioctl::Error;
-use mlx4_ioctl::status::Status;
+use mlx4_abi::ioctl::Error;
+use mlx4_abi::ioctl::status::Status;
 use serde::Serialize;
 use serde_json::json;
 

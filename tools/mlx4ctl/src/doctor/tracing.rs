@@ -1,6 +1,6 @@
 //! Why the debugger shows no trace.
 
-use mlx4_ioctl::status::Status;
+use mlx4_abi::ioctl::status::Status;
 use mlx4_trace::{Filter, SLOTS, StatFlags};
 
 use super::Finding;

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use connectx::dump::{self, Kind};
-use mlx4_ioctl::dump::Dump;
-use mlx4_ioctl::status::{Port, Status};
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::status::{Port, Status};
 use serde_json::{Map, Value, json};
 
 use crate::cli::{Global, Usage};

@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use connectx::dump::Kind;
 use ib_mad::Keys;
-use mlx4_ioctl::status::Port;
-use mlx4_ioctl::trace::{Attach, Record};
+use mlx4_abi::ioctl::status::Port;
+use mlx4_abi::ioctl::trace::{Attach, Record};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use zerocopy::IntoBytes;
@@ -70,7 +70,7 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
         format: "mlx4_bus report",
         version: VERSION,
         mlx4ctl_version: env!("CARGO_PKG_VERSION"),
-        interface_version: mlx4_ioctl::message::VERSION,
+        interface_version: mlx4_abi::ioctl::message::VERSION,
         unix_time: SystemTime::UNIX_EPOCH
             .elapsed()
             .map_or(0, |time| time.as_secs()),

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use ib_capture::{Input, Reader};
 use ib_wire::UdHeader;
-use mlx4_bus_interface::{
+use mlx4_abi::bus::{
     Address, COMPLETION_SENT, GlobalRoute, MAD_SIZE, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED,
     status,
 };

@@ -2,7 +2,9 @@
 
 use core::ffi::c_void;
 
-use crate::{Completion, Counters, DmaBuffer, Listen, PortState, Received, SendRequest, Status};
+use crate::bus::{
+    Completion, Counters, DmaBuffer, Listen, PortState, Received, SendRequest, Status,
+};
 
 /// The interface's GUID, `{b7d3f0a4-6c52-4e19-9a8b-41e5c2d7f360}`, as the number that its digits spell.
 /// cbindgen:ignore

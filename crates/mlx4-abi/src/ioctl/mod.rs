@@ -5,15 +5,13 @@
 //! processor's byte order; MADs and GIDs are as on the wire.
 //!
 //! ```
-//! use mlx4_ioctl::{Request, mad::Bind, message};
+//! use mlx4_abi::ioctl::{Request, mad::Bind, message};
 //!
 //! let input = message::encode(&Bind { port: 1, ..Bind::default() });
 //! // DeviceIoControl(handle, Bind::CODE, input, ...)
 //! assert_eq!(Bind::CODE, 0x8c4d_e040);
 //! assert_eq!(message::request::<Bind>(&input).unwrap().port, 1);
 //! ```
-#![cfg_attr(not(feature = "std"), no_std)]
-#![forbid(unsafe_code)]
 
 pub mod counters;
 pub mod dump;

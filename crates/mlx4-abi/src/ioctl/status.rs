@@ -1,7 +1,7 @@
 //! What an adapter says about itself, and about a failed request.
 
-use crate::trace::Filter;
-use crate::{Request, code, layouts};
+use crate::ioctl::trace::Filter;
+use crate::ioctl::{Request, code, layouts};
 
 layouts! {
     /// Describes the adapter and lists its ports. Works whatever state the adapter is in.

@@ -1,6 +1,6 @@
 //! Sending and receiving MADs.
 
-use crate::{Request, code, layouts};
+use crate::ioctl::{Request, code, layouts};
 
 /// Bytes in a MAD.
 pub const MAD_SIZE: usize = 256;

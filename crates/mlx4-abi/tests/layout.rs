@@ -1,13 +1,13 @@
 //! The bytes that programs already built depend on, and the rules by which they may grow.
 
-use mlx4_ioctl::counters::GetCounters;
-use mlx4_ioctl::dump::Dump;
-use mlx4_ioctl::mad::{Bind, LocalMad, Receive, SendMad};
-use mlx4_ioctl::message::{self, Reply};
-use mlx4_ioctl::socket::{self, Call};
-use mlx4_ioctl::status::{Explain, GetStatus};
-use mlx4_ioctl::trace::{Attach, Filter, Read, SetFlags};
-use mlx4_ioctl::{Error, Request};
+use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::mad::{Bind, LocalMad, Receive, SendMad};
+use mlx4_abi::ioctl::message::{self, Reply};
+use mlx4_abi::ioctl::socket::{self, Call};
+use mlx4_abi::ioctl::status::{Explain, GetStatus};
+use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
+use mlx4_abi::ioctl::{Error, Request};
 
 fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()

@@ -8,7 +8,7 @@ use core::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Error, Request, layouts};
+use crate::ioctl::{Error, Request, layouts};
 
 /// Changes only when old programs could no longer work.
 pub const VERSION: u32 = 1;

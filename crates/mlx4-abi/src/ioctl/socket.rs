@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use zerocopy::IntoBytes;
 
-use crate::{Error, layouts};
+use crate::ioctl::{Error, layouts};
 
 /// The environment variable that names the Unix socket.
 pub const PATH_VARIABLE: &str = "MLX4SIM_SOCKET";

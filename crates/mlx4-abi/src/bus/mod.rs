@@ -3,9 +3,6 @@
 //! A driver gets a [`PortInterface`] with `IRP_MN_QUERY_INTERFACE`. C code uses
 //! `include/mlx4_bus_interface.h`, which is generated from this crate.
 
-#![no_std]
-#![forbid(unsafe_code)]
-
 mod interface;
 mod port;
 pub mod status;

@@ -2,7 +2,7 @@
 
 use mlx4_stats::{AdapterSnapshot, PortSnapshot};
 
-use crate::{Request, code, layouts};
+use crate::ioctl::{Request, code, layouts};
 
 layouts! {
     /// Reads the card's counters, then lists the totals of each InfiniBand port.
@@ -13,7 +13,7 @@ layouts! {
         /// Time since boot, for working out rates.
         pub uptime_ns: u64,
         /// 0, or the status with which reading the card failed. The totals are then those of
-        /// the last good reading, and [`Explain`](crate::status::Explain) gives the cause.
+        /// the last good reading, and [`Explain`](crate::ioctl::status::Explain) gives the cause.
         pub read_status: u32,
         /// Zero.
         pub reserved: u32,

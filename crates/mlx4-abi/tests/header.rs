@@ -1,11 +1,11 @@
-//! Generates the C header. `UPDATE_HEADER=1 cargo test -p mlx4-bus-interface` rewrites it.
+//! Generates the C header. `UPDATE_HEADER=1 cargo test -p mlx4-abi` rewrites it.
 
 use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
 use cbindgen::{Builder, Config, DocumentationStyle, Language, Style};
-use mlx4_bus_interface::{HARDWARE_ID, INTERFACE_GUID};
+use mlx4_abi::bus::{HARDWARE_ID, INTERFACE_GUID};
 use mlx4_stats::{ClassGroup, LinkCounter, MadCounter, QueueCounter};
 
 /// The definitions that cbindgen cannot derive: the GUID, the ID and the counters' indices.
@@ -63,7 +63,7 @@ fn generate(root: &Path) -> String {
     config.export.include = vec!["PortInterface".into()];
     let bindings = Builder::new()
         .with_config(config)
-        .with_src(root.join("src/lib.rs"))
+        .with_src(root.join("src/bus/mod.rs"))
         .generate();
     let mut header = Vec::new();
     bindings.unwrap().write(&mut header);
