@@ -62,6 +62,8 @@ impl PhysicalState {
     pub const TRAINING: Self = Self(4);
     /// The link is up.
     pub const LINK_UP: Self = Self(5);
+    /// Retrains after errors.
+    pub const ERROR_RECOVERY: Self = Self(6);
 
     /// The state's name, or "Unknown".
     pub fn name(self) -> &'static str {
@@ -96,6 +98,10 @@ impl PortInfo {
         m_key_lease_period, set_m_key_lease_period: u16 = 208, 16;
         /// The port by which the request arrived.
         local_port, set_local_port: u8 = 224, 8;
+        /// The widths that the port may use, as a mask of the codes of [`Self::link_width_active`].
+        link_width_enabled, set_link_width_enabled: u8 = 232, 8;
+        /// The widths that it can use, likewise.
+        link_width_supported, set_link_width_supported: u8 = 240, 8;
         /// 1 for 1x, 2 for 4x, 4 for 8x, 8 for 12x, 16 for 2x.
         link_width_active, set_link_width_active: u8 = 248, 8;
         /// From 2 on, a Get with the wrong M_Key is dropped too.
@@ -104,6 +110,8 @@ impl PortInfo {
         lmc, set_lmc: u8 = 277, 3;
         /// 1 for SDR, 2 for DDR, 4 for QDR.
         link_speed_active, set_link_speed_active: u8 = 280, 4;
+        /// The speeds that the port may use, as a mask of those codes.
+        link_speed_enabled, set_link_speed_enabled: u8 = 284, 4;
         /// The active MTU: 1 for 256 bytes, up to 5 for 4096.
         neighbor_mtu, set_neighbor_mtu: u8 = 288, 4;
         /// The service level that reaches the master subnet manager.
@@ -124,6 +132,8 @@ impl PortInfo {
         subnet_timeout, set_subnet_timeout: u8 = 411, 5;
         /// 0 if [`Self::link_speed_active`] applies; 1 for FDR, 2 for EDR, 4 for HDR, 8 for NDR.
         link_speed_ext_active, set_link_speed_ext_active: u8 = 496, 4;
+        /// The extended speeds that the port may use, as a mask of those codes.
+        link_speed_ext_enabled, set_link_speed_ext_enabled: u8 = 507, 5;
     }
 
     /// The logical state.

@@ -1,0 +1,5 @@
+//! Fabric diagnosis.
+
+#![forbid(unsafe_code)]
+
+pub mod link;
