@@ -122,6 +122,32 @@ pub mod attribute {
     pub const PATH_RECORD: u16 = 0x0035;
     /// Subnet administration.
     pub const MC_MEMBER_RECORD: u16 = 0x0038;
+    /// Communication management: REQ.
+    pub const CONNECT_REQUEST: u16 = 0x0010;
+    /// Communication management: MRA.
+    pub const MESSAGE_RECEIPT: u16 = 0x0011;
+    /// Communication management: REJ.
+    pub const CONNECT_REJECT: u16 = 0x0012;
+    /// Communication management: REP.
+    pub const CONNECT_REPLY: u16 = 0x0013;
+    /// Communication management: RTU.
+    pub const READY_TO_USE: u16 = 0x0014;
+    /// Communication management: DREQ.
+    pub const DISCONNECT_REQUEST: u16 = 0x0015;
+    /// Communication management: DREP.
+    pub const DISCONNECT_REPLY: u16 = 0x0016;
+    /// Communication management: SIDR_REQ.
+    pub const SERVICE_ID_REQUEST: u16 = 0x0017;
+    /// Communication management: SIDR_REP.
+    pub const SERVICE_ID_REPLY: u16 = 0x0018;
+    /// Communication management: LAP.
+    pub const LOAD_ALTERNATE_PATH: u16 = 0x0019;
+    /// Communication management: APR.
+    pub const ALTERNATE_PATH_RESPONSE: u16 = 0x001a;
+    /// Communication management: SAP.
+    pub const SUGGEST_ALTERNATE_PATH: u16 = 0x001b;
+    /// Communication management: SPR.
+    pub const SUGGEST_PATH_RESPONSE: u16 = 0x001c;
 }
 
 /// Values of the status field.

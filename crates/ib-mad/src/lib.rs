@@ -40,6 +40,7 @@ pub mod names;
 mod node_info;
 mod port_info;
 mod rmpp;
+mod role;
 mod schema;
 mod sink;
 mod summary;
@@ -55,6 +56,7 @@ pub use mad::{
 pub use node_info::NodeInfo;
 pub use port_info::{PhysicalState, PortInfo, PortState, capability};
 pub use rmpp::Rmpp;
+pub use role::Role;
 pub use sink::Sink;
 pub use summary::Summary;
 pub use value::{Inert, List, ListStyle, Value};

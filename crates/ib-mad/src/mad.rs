@@ -161,18 +161,6 @@ impl Mad {
         self.class() == class::SUBN_DIRECTED
     }
 
-    /// Whether this answers an earlier MAD: it has the response bit, or represses a trap.
-    #[inline]
-    pub fn is_response(&self) -> bool {
-        self.method() & method::RESPONSE != 0 || self.method() == method::TRAP_REPRESS
-    }
-
-    /// Whether the method calls for an answer. A trap does not: repressing it is optional.
-    #[inline]
-    pub fn expects_response(&self) -> bool {
-        !self.is_response() && !matches!(self.method(), method::SEND | method::TRAP)
-    }
-
     /// SMP: the attribute. In performance management, its first 64 bytes.
     pub fn smp_data(&self) -> &[u8; SMP_DATA_SIZE] {
         &self.blocks().data
