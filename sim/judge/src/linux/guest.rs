@@ -104,7 +104,7 @@ impl Guest {
                 .set_read_timeout(Some(left.max(Duration::from_millis(1))))?;
             let mut line = Vec::new();
             match self.console.read_until(b'\n', &mut line) {
-                Ok(0) => bail!("QEMU ended: {}\n{output}", self.complaints()?),
+                Ok(0) => bail!("QEMU ended: {}\n{output}", self.qemu_errors()?),
                 Ok(_) => {}
                 Err(error) => {
                     bail!("no answer within {TIME_LIMIT:?} of the start ({error}):\n{output}")
@@ -118,7 +118,7 @@ impl Guest {
         }
     }
 
-    fn complaints(&mut self) -> Result<String> {
+    fn qemu_errors(&mut self) -> Result<String> {
         let mut text = String::new();
         self.errors.rewind()?;
         self.errors.read_to_string(&mut text)?;

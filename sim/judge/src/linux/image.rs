@@ -17,7 +17,14 @@ const MODULES: [&str; 5] = [
     "infiniband/core/ib_umad.ko",
     "infiniband/hw/mlx4/mlx4_ib.ko",
 ];
-const PROGRAMS: [&str; 5] = ["opensm", "ibstat", "perfquery", "smpquery", "saquery"];
+const PROGRAMS: [&str; 6] = [
+    "opensm",
+    "osmtest",
+    "ibstat",
+    "perfquery",
+    "smpquery",
+    "saquery",
+];
 /// Loaded when a thread is cancelled, so `ldd` does not list it.
 const UNWINDER: &str = "/lib/x86_64-linux-gnu/libgcc_s.so.1";
 

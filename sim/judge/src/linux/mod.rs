@@ -1,17 +1,19 @@
 //! Debian's own mlx4 modules, unmodified, driving the card model from inside QEMU.
 
+mod boot;
 mod guest;
 mod image;
 mod proxy;
 mod slot;
 
-use std::{io, thread, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use mlx4_card::{Card, Host, PortState};
 use mlx4_fabric::{DEFAULT_TOPOLOGY, Fabric, Link, Tools};
 
-use guest::{Guest, Sockets};
+pub use boot::boot;
+pub use guest::Guest;
 pub use image::Image;
 use slot::Slot;
 
@@ -22,71 +24,24 @@ use crate::{
 };
 
 /// For one MAD, on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// What Linux logs when, near its end, the script sends an SMP with the wrong M_Key.
-const REFUSED_MAD: &str = "command 0x24 failed: fw status = 0x30";
+const MAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Shows that Linux works on the model, then loads it afresh and records it through the script.
 pub fn run(image: &Image, setup: Setup) -> Result<Recording> {
-    let (guest, Sockets { proxy, mut qtest }) = Guest::start(image)?;
-    let slot = Slot::new(Card::new(setup.card()), qtest.try_clone()?);
-    let outcome = thread::scope(|scope| {
-        // Each qtest line is answered "OK". Both threads end with QEMU.
-        scope.spawn(move || io::copy(&mut qtest, &mut io::sink()));
-        let served = scope.spawn(|| proxy::serve(&{ proxy }, &slot));
-        let outcome = Linux {
-            guest,
-            slot: &slot,
-            setup,
-        }
-        .run();
-        match (outcome, served.join()) {
-            (Err(error), Ok(Err(cause))) => Err(error.context(format!("serving QEMU: {cause}"))),
-            (outcome, _) => outcome,
-        }
-    });
-    // The link's threads take the lock, so it is dropped outside it.
-    let link = slot.lock().board.link.take();
-    drop(link);
-    match (slot.lock().board.violations.first(), outcome) {
-        (None, outcome) => outcome,
-        (Some(violation), Ok(_)) => bail!("Linux broke a rule, so the rule is wrong: {violation}"),
-        (Some(violation), Err(error)) => {
-            bail!("Linux broke a rule, so the rule is wrong: {violation}\nThen: {error:#}")
-        }
-    }
+    boot(image, setup.card(), |guest, slot| {
+        let mut linux = Linux { guest, slot, setup };
+        linux.manage_fabric()?;
+        script::record(&mut linux)
+    })
 }
 
 struct Linux<'a> {
-    guest: Guest,
+    guest: &'a mut Guest,
     slot: &'a Slot,
     setup: Setup,
 }
 
 impl Linux<'_> {
-    fn run(mut self) -> Result<Recording> {
-        self.guest.wait_for_boot()?;
-        self.guest
-            .run("insmod /ib_core.ko && insmod /ib_uverbs.ko && insmod /ib_umad.ko")?;
-        let outcome = self
-            .manage_fabric()
-            .and_then(|()| script::record(&mut self));
-        let log = self.guest.run("dmesg -r").unwrap_or_default();
-        let mut complaints: Vec<_> = log.lines().filter(|line| is_complaint(line)).collect();
-        complaints.pop_if(|last| last.ends_with(REFUSED_MAD));
-        match outcome {
-            Ok(_) if !complaints.is_empty() => {
-                bail!("the kernel log has errors:\n{}", complaints.join("\n"))
-            }
-            Ok(_) if !log.contains("mlx4_core: Initializing") => {
-                bail!("the kernel log is missing:\n{log}")
-            }
-            Err(error) if !complaints.is_empty() => Err(error.context(complaints.join("\n"))),
-            outcome => outcome,
-        }
-    }
-
     fn manage_fabric(&mut self) -> Result<()> {
         let fabric = Fabric::start(&Tools::find(), DEFAULT_TOPOLOGY)?;
         let link = Link::connect(&fabric, self.slot.clone())?;
@@ -144,25 +99,6 @@ impl Linux<'_> {
     }
 }
 
-/// Whether a line of `dmesg -r` is a warning or worse from the driver or the InfiniBand core, or
-/// is part of a kernel oops.
-fn is_complaint(line: &str) -> bool {
-    let level = line
-        .strip_prefix('<')
-        .and_then(|rest| rest.split_once('>')?.0.parse::<u8>().ok());
-    let relevant = [
-        "mlx4",
-        "infiniband",
-        "ib_",
-        "WARNING",
-        "BUG",
-        "nobody cared",
-    ]
-    .iter()
-    .any(|word| line.contains(word));
-    relevant && level.is_some_and(|level| level % 8 <= 4)
-}
-
 impl Subject for Linux<'_> {
     fn start(&mut self) -> Result<()> {
         self.slot.lock().board.journal = Journal::default();
@@ -191,7 +127,7 @@ impl Subject for Linux<'_> {
     fn wait_until(&mut self, done: impl Fn(&[Entry]) -> bool) -> Result<bool> {
         Ok(self
             .slot
-            .wait_until(PATIENCE, |board| done(&board.journal.entries)))
+            .wait_until(MAD_TIMEOUT, |board| done(&board.journal.entries)))
     }
 
     /// The guest has one processor, so whatever work its kernel has runs while a program sleeps.
