@@ -16,10 +16,12 @@
 
 mod headers;
 mod icrc;
+mod numbers;
 mod ud;
 
 pub use headers::{Bth, Deth, Gid, Grh, Lrh};
 pub use icrc::{ICRC_LEN, icrc};
+pub use numbers::{Lid, PKey, PkeyIndex, QKey, Qpn, ServiceLevel};
 pub use ud::{GlobalRoute, UdAddress, UdHeader, UdPacket, WireError};
 
 /// The LID that every port accepts, used by directed-route packets.
