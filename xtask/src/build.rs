@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::cross::{self, DriverBuild};
 use crate::process::{self, Run, status};
+use crate::setup::rust::WINDOWS;
 use crate::setup::{self, Toolset};
 use crate::{files, package, paths};
 
@@ -37,18 +38,22 @@ impl Flavor {
 pub fn all(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
     match flavor {
         Flavor::Dev => driver(wdk)?,
-        Flavor::Release => windows_package(wdk)?,
+        Flavor::Release => windows_package(flavor, wdk)?,
     }
     linux_tools(flavor)
 }
 
 /// Builds the whole Windows package.
-pub fn windows_package(wdk: Option<&Path>) -> Result<()> {
+pub fn windows_package(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
     driver(wdk)?;
     let program = paths::package().join("mlx4ctl.exe");
-    files::copy(&cross::mlx4ctl()?, &program)?;
+    cross::user_mode_build()?
+        .args([flavor.profile(), "--package=mlx4ctl"])
+        .run()?;
+    let built = paths::target().join(WINDOWS).join(flavor.folder());
+    files::copy(&built.join("mlx4ctl.exe"), &program)?;
     status("Packaged", program.display());
-    Ok(())
+    package::archive::write()
 }
 
 /// Builds what a run of the simulator needs.

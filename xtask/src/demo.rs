@@ -35,7 +35,7 @@ pub fn run() -> Result<()> {
         .lines()
         .find(|line| line.contains("SUBNET UP"))
         .with_context(|| format!("the subnet did not come up; see {}", opensm_log.display()))?;
-    let trace = files::read_text(&folder.join("trace.log"))?;
+    let trace = files::read_text(folder.join("trace.log"))?;
     let packets = packets(&trace);
     ensure!(!packets.is_empty(), "the driver traced nothing");
 

@@ -1,37 +1,13 @@
-//! File operations that name the path when they fail, and leave unchanged files untouched so
-//! that cargo does not rebuild.
+//! File operations that leave unchanged files untouched, so that cargo does not rebuild.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-
-fn cannot(verb: &str, path: &Path) -> impl FnOnce() -> String {
-    move || format!("cannot {verb} {}", path.display())
-}
-
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(cannot("read", path))
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    fs::read_to_string(path).with_context(cannot("read", path))
-}
-
-pub fn create_folder(path: &Path) -> Result<()> {
-    fs::create_dir_all(path).with_context(cannot("create", path))
-}
-
-fn create_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), create_folder)
-}
-
-/// Whether `path` holds exactly `contents`.
-pub fn holds(path: &Path, contents: impl AsRef<[u8]>) -> bool {
-    fs::read(path).is_ok_and(|old| old == contents.as_ref())
-}
+use anyhow::Result;
+use fs_err::{self as fs, File};
+pub use fs_err::{create_dir_all as create_folder, read, read_to_string as read_text};
+use walkdir::WalkDir;
 
 /// Makes `path` hold `contents`, and says whether that changed it.
 pub fn update(path: &Path, contents: impl AsRef<[u8]>) -> Result<bool> {
@@ -45,15 +21,14 @@ pub fn update_program(path: &Path, contents: impl AsRef<[u8]>) -> Result<bool> {
 
 /// Renames the new file into place, so that a running program keeps the old one whole.
 fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<bool> {
-    if holds(path, contents) {
+    if read(path).is_ok_and(|old| old == contents) {
         return Ok(false);
     }
-    create_parent(path)?;
+    path.parent().map(create_folder).transpose()?;
     let draft = path.with_added_extension("part");
-    fs::write(&draft, contents)
-        .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(mode)))
-        .and_then(|()| fs::rename(&draft, path))
-        .with_context(cannot("write", path))?;
+    fs::write(&draft, contents)?;
+    fs::set_permissions(&draft, Permissions::from_mode(mode))?;
+    fs::rename(&draft, path)?;
     Ok(true)
 }
 
@@ -77,32 +52,22 @@ pub fn link(destination: &Path, path: &Path) -> Result<()> {
         return Ok(());
     }
     remove(path)?;
-    create_parent(path)?;
-    symlink(destination, path).with_context(cannot("link", path))
+    path.parent().map(create_folder).transpose()?;
+    Ok(fs::os::unix::fs::symlink(destination, path)?)
 }
 
 /// Removes a file, link or folder, if there is one.
 pub fn remove(path: &Path) -> Result<()> {
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
+        Ok(found) if found.is_dir() => Ok(fs::remove_dir_all(path)?),
+        Ok(_) => Ok(fs::remove_file(path)?),
+        Err(_) => Ok(()),
     }
-    .with_context(cannot("remove", path))
 }
 
 /// The entries of a folder, sorted.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut entries = fs::read_dir(folder)
-        .and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.path()))
-                .collect::<Result<Vec<_>, _>>()
-        })
-        .with_context(cannot("list", folder))?;
-    entries.sort();
-    Ok(entries)
+    paths(WalkDir::new(folder).min_depth(1).max_depth(1))
 }
 
 /// The files of a folder that have this extension, sorted.
@@ -114,30 +79,29 @@ pub fn with_extension(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 
 /// Every file below a folder, sorted.
 pub fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in list(folder)? {
-        if entry.is_dir() {
-            files.extend(walk(&entry)?);
-        } else {
-            files.push(entry);
-        }
-    }
+    let mut files = paths(WalkDir::new(folder).follow_links(true))?;
+    files.retain(|file| file.is_file());
     Ok(files)
 }
 
+fn paths(walk: WalkDir) -> Result<Vec<PathBuf>> {
+    let entries = walk.sort_by_file_name().into_iter();
+    entries.map(|entry| Ok(entry?.into_path())).collect()
+}
+
 /// Keeps other runs of xtask out of `folder` until the result is dropped.
-pub fn lock(folder: &Path) -> Result<File> {
+pub fn lock(folder: &Path) -> Result<std::fs::File> {
     create_folder(folder)?;
-    File::create(folder.join(".lock"))
-        .and_then(|file| file.lock().map(|()| file))
-        .with_context(cannot("lock", folder))
+    let file = File::create(folder.join(".lock"))?;
+    file.lock()?;
+    Ok(file.into())
 }
 
 /// Runs `fill` on an empty `folder`, unless it last succeeded there with the same `recipe`.
 /// Says whether it ran.
 pub fn fill_once(folder: &Path, recipe: &str, fill: impl FnOnce() -> Result<()>) -> Result<bool> {
     let stamp = folder.join(".recipe");
-    if holds(&stamp, recipe) {
+    if read_text(&stamp).is_ok_and(|old| old == recipe) {
         return Ok(false);
     }
     remove(folder)?;

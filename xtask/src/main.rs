@@ -22,7 +22,7 @@ use crate::cross::DriverBuild;
 use crate::process::Run;
 use crate::setup::Toolset;
 
-/// Builds and tests mlx4_bus on Debian 12. Each command fetches what it needs into target/.
+/// Builds and tests mlx4_bus on Debian 12 or 13. Each command fetches what it needs into target/.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -37,7 +37,13 @@ enum Task {
         headers: Headers,
     },
     /// Build only the Windows package
-    Package(Headers),
+    Package {
+        /// The same driver, but unoptimized programs
+        #[arg(long)]
+        dev: bool,
+        #[command(flatten)]
+        headers: Headers,
+    },
     /// Build only the driver: the package without mlx4ctl.exe
     Driver(Headers),
     /// Run clippy on the driver crate, with warnings denied
@@ -75,13 +81,13 @@ struct Headers {
 
 impl Task {
     fn run(self) -> Result<()> {
+        let flavor = |dev| if dev { Flavor::Dev } else { Flavor::Release };
         match self {
             Self::Demo => demo::run(),
-            Self::Build { dev, headers } => {
-                let flavor = if dev { Flavor::Dev } else { Flavor::Release };
-                build::all(flavor, headers.wdk.as_deref())
+            Self::Build { dev, headers } => build::all(flavor(dev), headers.wdk.as_deref()),
+            Self::Package { dev, headers } => {
+                build::windows_package(flavor(dev), headers.wdk.as_deref())
             }
-            Self::Package(headers) => build::windows_package(headers.wdk.as_deref()),
             Self::Driver(headers) => build::driver(headers.wdk.as_deref()),
             Self::ClippyDriver(headers) => DriverBuild::prepare(headers.wdk.as_deref())?.clippy(),
             Self::Test { stages } => test::run(&stages),

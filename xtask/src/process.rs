@@ -6,7 +6,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+use command_error::CommandExt;
 
 use crate::paths;
 
@@ -15,11 +16,10 @@ pub fn status(verb: &str, subject: impl Display) {
     eprintln!("{verb:>12} {subject}");
 }
 
-/// The first `program` on the user's PATH.
+/// The first `program` on the user's PATH that is not one of our launchers.
 pub fn on_path(program: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(|candidate| candidate.is_file() && !candidate.starts_with(paths::launchers()))
+    let mut found = which::which_all(program).ok()?;
+    found.find(|candidate| !candidate.starts_with(paths::launchers()))
 }
 
 /// A command that runs at the top of the checkout, with the fetched tools first on its PATH.
@@ -57,32 +57,12 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| cannot_start(self))?;
-        ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        self.status_checked()?;
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
-        let output = self.stdin(Stdio::null()).output();
-        let output = output.with_context(|| cannot_start(self))?;
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        ensure!(
-            output.status.success(),
-            "`{}` failed ({})\n{stdout}{}",
-            describe(self),
-            output.status,
-            String::from_utf8_lossy(&output.stderr).trim_end()
-        );
-        Ok(stdout.trim().to_owned())
+        let output = self.stdin(Stdio::null()).output_checked_utf8()?;
+        Ok(output.stdout.trim().to_owned())
     }
-}
-
-fn cannot_start(command: &Command) -> String {
-    format!("cannot start {}", command.get_program().display())
-}
-
-fn describe(command: &Command) -> String {
-    let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
-    words.join(" ")
 }

@@ -79,10 +79,7 @@ impl DriverBuild {
             .current_dir(&self.folder)
             .env("CARGO_TARGET_DIR", self.folder.join("target"))
             .env("WDKContentRoot", &self.kit.root)
-            .env(
-                "LIBCLANG_PATH",
-                setup::find("usr/lib/x86_64-linux-gnu/libclang-14.so.1")?,
-            )
+            .env("LIBCLANG_PATH", setup::libclang()?)
             .env("LD_LIBRARY_PATH", setup::library_path())
             .env("BINDGEN_EXTRA_CLANG_ARGS", &self.kit.clang_flags)
             .env("CC_SHELL_ESCAPED_FLAGS", "1")

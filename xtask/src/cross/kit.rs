@@ -35,7 +35,7 @@ impl Kit {
     pub fn stand_in(root: PathBuf) -> Result<Self> {
         let nt = root.join("Include").join(VERSION);
         for empty in ["km/crt", "km/ufx/1.1", "shared"] {
-            files::create_folder(&nt.join(empty))?;
+            files::create_folder(nt.join(empty))?;
         }
         let include = sources().join("include");
         let headers_changed = files::copy_tree(&include.join("km"), &nt.join("km"))?
@@ -87,10 +87,10 @@ fn mingw_flags() -> Result<Vec<String>> {
     for folder in [
         "usr/share/mingw-w64/include/ddk",
         "usr/share/mingw-w64/include",
-        "usr/lib/llvm-14/lib/clang/14.0.6/include",
     ] {
         flags.push(format!("-isystem{}", setup::find(folder)?.display()));
     }
+    flags.push(format!("-isystem{}", setup::clang_headers()?.display()));
     Ok(flags)
 }
 
@@ -98,14 +98,14 @@ fn mingw_flags() -> Result<Vec<String>> {
 fn build_libraries(root: &Path) -> Result<bool> {
     let definitions = files::with_extension(&sources().join("imports"), "def")?;
     let code = files::with_extension(&sources().join("src"), "c")?;
-    let recipe: Result<String> = definitions
+    let recipe: Result<String, _> = definitions
         .iter()
         .chain(&code)
-        .map(|file| files::read_text(file))
+        .map(files::read_text)
         .collect();
     files::fill_once(&root.join("Lib"), &recipe?, || {
         // The linker searches both folders, so one can hold everything.
-        files::create_folder(&root.join("Lib/wdf/kmdf/x64").join(KMDF_VERSION))?;
+        files::create_folder(root.join("Lib/wdf/kmdf/x64").join(KMDF_VERSION))?;
         let folder = root.join("Lib").join(VERSION).join("km/x64");
         let output = |source: &Path, extension| -> Result<PathBuf> {
             Ok(folder

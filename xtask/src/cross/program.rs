@@ -1,13 +1,12 @@
 //! Links `mlx4ctl.exe` without Visual Studio, against mingw-w64's start-up code and import
 //! libraries. The program needs only DLLs that are part of Windows 10.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 
 use super::kit;
-use crate::process::Run;
-use crate::setup::rust::WINDOWS;
 use crate::setup::{self, Toolset};
 use crate::{files, paths};
 
@@ -16,8 +15,8 @@ const SYSTEM_LIBRARIES: [&str; 7] = [
     "advapi32", "dbghelp", "kernel32", "ntdll", "user32", "userenv", "ws2_32",
 ];
 
-/// Builds the program and returns its path.
-pub fn mlx4ctl() -> Result<PathBuf> {
+/// `cargo build` for programs and DLLs.
+pub fn user_mode_build() -> Result<Command> {
     setup::ensure(&[Toolset::Compiler])?;
     let mingw = setup::find("usr/x86_64-w64-mingw32/lib/crt2.o")?.with_file_name("");
     let folder = paths::target().join("windows-runtime");
@@ -38,10 +37,7 @@ pub fn mlx4ctl() -> Result<PathBuf> {
     for file in ["crt2.o", "libmingw32.a", "libmingwex.a"] {
         link(&mingw.join(file).display());
     }
-    super::cargo("build", &flags)?
-        .args(["--package=mlx4ctl", "--release"])
-        .run()?;
-    Ok(paths::target().join(WINDOWS).join("release/mlx4ctl.exe"))
+    super::cargo("build", &flags)
 }
 
 fn prepare_libraries(mingw: &Path, folder: &Path) -> Result<()> {

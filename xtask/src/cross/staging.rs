@@ -17,7 +17,7 @@ pub fn prepare(folder: &Path) -> Result<()> {
         files::link(&root.join(sources), &folder.join(sources))?;
     }
 
-    let mut manifest: Table = files::read_text(&root.join("Cargo.toml"))?.parse()?;
+    let mut manifest: Table = files::read_text(root.join("Cargo.toml"))?.parse()?;
     let workspace = manifest
         .get_mut("workspace")
         .and_then(|value| value.as_table_mut());
@@ -35,7 +35,7 @@ pub fn prepare(folder: &Path) -> Result<()> {
     files::update(&folder.join("Cargo.toml"), manifest.to_string())?;
 
     // Cargo trims its copy of the lock file, so a second copy tells when the original changes.
-    let lock = files::read_text(&root.join("Cargo.lock"))?;
+    let lock = files::read_text(root.join("Cargo.lock"))?;
     if files::update(&folder.join("Cargo.lock.original"), &lock)? {
         files::update(&folder.join("Cargo.lock"), &lock)?;
     }

@@ -2,13 +2,14 @@
 //! certificate trust list of the package's hashes.
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use object::read::pe::PeFile64;
+use object::{LittleEndian, pe};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use yasna::models::{ObjectIdentifier, TaggedDerValue};
 use yasna::tags::{TAG_OCTETSTRING, TAG_SEQUENCE, TAG_UTCTIME};
 use yasna::{PCBit, Tag, construct_der};
-
-use super::Time;
 
 const SIGNED_DATA: &str = "1.2.840.113549.1.7.2";
 const SHA256: &str = "2.16.840.1.101.3.4.2.1";
@@ -86,19 +87,24 @@ impl Member {
 
 /// All of an image but its checksum, its signature and the directory entry of the signature.
 fn authenticode_bytes(image: &[u8]) -> Option<Vec<u8>> {
-    let word = |at: usize| Some(u32::from_le_bytes(*image.get(at..)?.first_chunk()?) as usize);
-    let optional_header = word(0x3c)? + 24;
-    let (checksum, entry) = (optional_header + 64, optional_header + 144);
+    let file = PeFile64::parse(image).ok()?;
+    let checksum = &file.nt_headers().optional_header.check_sum;
+    let entry = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_SECURITY)?;
+    let offset = |field: &[u8]| image.element_offset(field.first()?);
+    let checksum_at = offset(object::bytes_of(checksum))?;
+    let entry_at = offset(object::bytes_of(entry))?;
+    // This directory alone gives a position in the file, not an address.
+    let signature_at = entry.virtual_address.get(LittleEndian) as usize;
     let parts = [
-        image.get(..checksum)?,
-        image.get(checksum + 4..entry)?,
-        image.get(entry + 8..word(entry)?)?,
+        image.get(..checksum_at)?,
+        image.get(checksum_at + size_of_val(checksum)..entry_at)?,
+        image.get(entry_at + size_of_val(entry)..signature_at)?,
     ];
     Some(parts.concat())
 }
 
 /// The catalog, ready to be signed.
-pub fn encode(members: &[Member], hardware_ids: &[&str], time: &Time) -> Der {
+pub fn encode(members: &[Member], hardware_ids: &[&str], time: Timestamp) -> Der {
     // Windows searches the entries by bisection.
     let mut entries: Vec<_> = members.iter().flat_map(Member::entries).collect();
     entries.sort();
@@ -114,10 +120,11 @@ pub fn encode(members: &[Member], hardware_ids: &[&str], time: &Time) -> Der {
         .collect();
 
     let identifier = Sha256::digest(entries.concat());
+    let time = time.strftime("%y%m%d%H%M%SZ").to_string();
     let list = sequence(&[
         sequence(&[oid(CATALOG_LIST)]),
         octets(&identifier[..16]),
-        value(TAG_UTCTIME, PCBit::Primitive, time.asn1.as_bytes()),
+        value(TAG_UTCTIME, PCBit::Primitive, time.as_bytes()),
         algorithm(LIST_MEMBER_V2),
         sequence(&entries),
         explicit(0, &sequence(&extensions)),

@@ -1,23 +1,24 @@
 //! Does the work of the WDK's stampinf.
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 
-use super::Time;
 use crate::cross::KMDF_VERSION;
 
 /// Turns the `.inx` template into an INF.
-pub fn stamp(template: &str, time: &Time) -> Result<String> {
+pub fn stamp(template: &str, time: Timestamp) -> Result<String> {
     const PLACEHOLDER: &str = "DriverVer   =";
     ensure!(
         template.contains(PLACEHOLDER),
         "the INF's source has no `{PLACEHOLDER}` line"
     );
     // Of two packages with the same date, Windows prefers the higher version.
-    let version = format!("{}.{}", env!("CARGO_PKG_VERSION"), time.of_day);
+    let time_of_day: u16 = time.strftime("%H%M").to_string().parse()?;
+    let version = format!("{}.{time_of_day}", env!("CARGO_PKG_VERSION"));
     Ok(template
         .replace(
             PLACEHOLDER,
-            &format!("{PLACEHOLDER} {},{version}", time.date),
+            &format!("{PLACEHOLDER} {},{version}", time.strftime("%m/%d/%Y")),
         )
         .replace("$ARCH$", "amd64")
         .replace("$KMDFVERSION$", KMDF_VERSION))

@@ -1,18 +1,18 @@
 //! Assembles `target/package`, the folder that a user copies to a Windows machine.
 
+pub mod archive;
 mod catalog;
 mod inf;
 mod signer;
-mod time;
 
 use std::path::Path;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use self::catalog::Member;
 use self::signer::Signer;
-use self::time::Time;
 use crate::cross::Linked;
 use crate::process::status;
 use crate::setup::{self, Toolset};
@@ -28,7 +28,7 @@ const CERTIFICATE: &str = "mlx4_bus.cer";
 pub fn assemble(driver: &Linked) -> Result<()> {
     setup::ensure(&[Toolset::Signing])?;
     let (root, package) = (paths::root(), paths::package());
-    let template = files::read_text(&root.join("inf/mlx4_bus.inx"))?;
+    let template = files::read_text(root.join("inf/mlx4_bus.inx"))?;
 
     // Signing makes a new certificate, so it is repeated only when there is something new to sign.
     let signed = paths::target().join("signed");
@@ -51,6 +51,10 @@ pub fn assemble(driver: &Linked) -> Result<()> {
             files::update(&copy, windows_lines(&files::read_text(&file)?))?;
         }
     }
+    files::copy_tree(
+        &root.join("crates/mlx4-abi/include"),
+        &package.join("include"),
+    )?;
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         files::copy(&root.join(licence), &package.join(licence))?;
     }
@@ -59,20 +63,20 @@ pub fn assemble(driver: &Linked) -> Result<()> {
 }
 
 fn sign(driver: &Linked, template: &str, folder: &Path) -> Result<()> {
-    let now = Time::now()?;
-    let inf = windows_lines(&inf::stamp(template, &now)?);
+    let now = Timestamp::now();
+    let inf = windows_lines(&inf::stamp(template, now)?);
     files::update(&folder.join(INF), &inf)?;
     files::copy(&driver.symbols, &folder.join(SYMBOLS))?;
 
-    let signer = Signer::create(&folder.join(CERTIFICATE))?;
+    let signer = Signer::create(&folder.join(CERTIFICATE), now)?;
     signer.sign(&files::read(&driver.image)?, &folder.join(IMAGE))?;
     let members = [
-        Member::image(IMAGE, &files::read(&folder.join(IMAGE))?)?,
+        Member::image(IMAGE, &files::read(folder.join(IMAGE))?)?,
         Member::flat(INF, inf.as_bytes()),
         Member::flat(SYMBOLS, &files::read(&driver.symbols)?),
     ];
     signer.sign(
-        &catalog::encode(&members, &inf::hardware_ids(&inf), &now),
+        &catalog::encode(&members, &inf::hardware_ids(&inf), now),
         &folder.join(CATALOG),
     )
 }

@@ -1,4 +1,4 @@
-//! The programs that only `cargo xtask test` needs and that Debian 12 does not have.
+//! The programs that only `cargo xtask test` needs and that Debian does not have.
 
 use anyhow::Result;
 
@@ -56,7 +56,7 @@ fn python_packages() -> Result<()> {
             format!("{}:{}", folder.display(), pip.display()),
         )
         .with("PYTHONDONTWRITEBYTECODE", 1)
-        .write_as("python3", &debian::find("usr/bin/python3.11")?)?;
+        .write_as("python3", &debian::find("usr/bin/python3")?)?;
 
     let names = PYTHON_PACKAGES.join(" ");
     files::fill_once(&folder, &names, || {

@@ -1,4 +1,4 @@
-//! Packages from conda-forge, for what Debian 12 does not have.
+//! Packages from conda-forge, for what Debian does not have.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -5,17 +5,19 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use crate::process::{Run, on_path, status};
+use super::Release;
+use crate::process::{Run, status};
 use crate::{files, paths};
 
 /// Stands for the current kernel image, without the boot tools that it depends on.
-pub const KERNEL: &str = "linux-image-amd64";
+const KERNEL: &str = "linux-image-amd64";
 
 /// Packages to unpack, together with those of their dependencies that the machine lacks.
 pub struct Request {
-    pub packages: &'static [&'static str],
+    /// Their names, with spaces between.
+    pub packages: String,
     /// Otherwise an installed package is used where it is.
     pub even_if_installed: bool,
 }
@@ -47,26 +49,26 @@ pub fn library_path() -> String {
 }
 
 /// Unpacks the packages, unless that was done before.
-pub fn unpack(request: &Request) -> Result<()> {
-    let names = request.packages.join(" ");
+pub fn unpack(request: &Request, release: Release) -> Result<()> {
+    let names = &request.packages;
     let log = root().join(".unpacked");
     let done = files::read_text(&log).unwrap_or_default();
     if done.lines().any(|line| line == names) {
         return Ok(());
     }
-    ensure!(
-        on_path("apt-get").is_some(),
-        "apt-get is missing: set-up needs Debian 12"
-    );
     status(
         "Unpacking",
         format_args!("Debian's {names} into {}", root().display()),
     );
     let archives = state().join("archives");
     files::remove(&archives)?;
-    files::create_folder(&archives.join("partial"))?;
+    files::create_folder(archives.join("partial"))?;
     update_lists()?;
-    download(request, &archives)?;
+    let mut options = Vec::new();
+    if release != Release::Bookworm && names.contains("/bookworm") {
+        options.push(add_bookworm()?);
+    }
+    download(request, &options, &archives)?;
     for archive in files::with_extension(&archives, "deb")? {
         Command::new("dpkg-deb")
             .arg("--extract")
@@ -100,15 +102,34 @@ fn apt(program: &str) -> Command {
 fn update_lists() -> Result<()> {
     static UPDATED: AtomicBool = AtomicBool::new(false);
     if !UPDATED.swap(true, Ordering::Relaxed) {
-        files::create_folder(&state().join("lists/partial"))?;
+        files::create_folder(state().join("lists/partial"))?;
         apt("apt-get").arg("update").read()?;
     }
     Ok(())
 }
 
-fn download(request: &Request, archives: &Path) -> Result<()> {
+/// Fetches Debian 12's lists from the machine's own mirror, and returns the option with which
+/// apt sees them beside the machine's.
+fn add_bookworm() -> Result<String> {
+    let mirrors = apt("apt-get")
+        .args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"])
+        .read()?;
+    let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+    let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+    let own = files::read_text("/etc/apt/sources.list").unwrap_or_default();
+    let list = state().join("sources.list");
+    files::update(
+        &list,
+        format!("{own}\ndeb [{keys}] {mirror} bookworm main\n"),
+    )?;
+    let option = format!("-oDir::Etc::SourceList={}", list.display());
+    apt("apt-get").args([&option, "update"]).read()?;
+    Ok(option)
+}
+
+fn download(request: &Request, options: &[String], archives: &Path) -> Result<()> {
     let mut install = apt("apt-get");
-    install.args([
+    install.args(options).args([
         "install",
         "--download-only",
         "--yes",
@@ -120,16 +141,21 @@ fn download(request: &Request, archives: &Path) -> Result<()> {
         install.arg("--no-upgrade");
     }
     install
-        .args(request.packages.iter().filter(|&&name| name != KERNEL))
+        .args(request.packages.split(' ').filter(|&name| name != KERNEL))
         .read()?;
 
-    if request.packages.contains(&KERNEL) {
-        let depends = apt("apt-cache").args(["depends", KERNEL]).read()?;
+    if request.packages.contains(KERNEL) {
+        // The judge's record of Linux's behaviour is that of Debian 12's kernel.
+        let depends = apt("apt-cache")
+            .args(options)
+            .args(["depends", &format!("{KERNEL}/bookworm")])
+            .read()?;
         let image = depends
             .lines()
             .find_map(|line| line.trim().strip_prefix("Depends: "))
             .with_context(|| format!("apt names no kernel image for {KERNEL}"))?;
         apt("apt-get")
+            .args(options)
             .args(["download", image])
             .current_dir(archives)
             .read()?;

@@ -2,12 +2,13 @@
 //! which it finds its libraries and data.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::debian::{find, library_path, root};
-use super::{Toolset, wine};
+use super::{Release, Toolset, wine};
+use crate::process::{Run, command};
 use crate::{files, paths};
 
 const LLVM_TOOLS: [&str; 9] = [
@@ -31,7 +32,11 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
             .try_for_each(|name| launcher.write(&find(&format!("{folder}/{name}"))?))
     };
     match toolset {
-        Toolset::Compiler => each(&libraries, "usr/lib/llvm-14/bin", &LLVM_TOOLS),
+        Toolset::Compiler => {
+            let folder = format!("usr/lib/llvm-{}/bin", Release::running()?.llvm());
+            each(&libraries, &folder, &LLVM_TOOLS)?;
+            link_clang_headers()
+        }
         Toolset::Signing => each(&libraries, "usr/bin", &["openssl", "osslsigncode"]),
         Toolset::Tshark => {
             let data = find("usr/share/wireshark")?;
@@ -74,6 +79,21 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
             each(&Launcher::default(), "bin", &["busybox"])
         }
     }
+}
+
+/// An unpacked clang lacks its own headers if the machine had their package installed already.
+fn link_clang_headers() -> Result<()> {
+    let wanted = clang_headers()?;
+    match wanted.strip_prefix(root()) {
+        Ok(installed) if !wanted.exists() => files::link(&Path::new("/").join(installed), &wanted),
+        _ => Ok(()),
+    }
+}
+
+/// The headers that come with clang itself, such as `stddef.h`.
+pub fn clang_headers() -> Result<PathBuf> {
+    let resources = command("clang").arg("-print-resource-dir").read()?;
+    Ok(Path::new(&resources).join("include"))
 }
 
 /// The environment and first arguments that a program is started with.

@@ -5,14 +5,18 @@ mod checkers;
 mod conda;
 mod debian;
 mod launcher;
+mod release;
 pub mod rust;
 mod wine;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 pub use self::debian::{find, library_path};
-pub use self::launcher::quote;
+pub use self::launcher::{clang_headers, quote};
+use self::release::Release;
 use crate::{files, paths};
 
 /// Debian packages that are fetched together.
@@ -37,41 +41,26 @@ pub enum Toolset {
 }
 
 impl Toolset {
-    fn request(self) -> debian::Request {
-        let (packages, even_if_installed): (&[_], _) = match self {
-            Self::Compiler => (
-                &[
-                    "clang-14",
-                    "libclang1-14",
-                    "llvm-14",
-                    "mingw-w64-x86-64-dev",
-                ],
-                false,
-            ),
-            Self::Signing => (&["openssl", "osslsigncode"], false),
-            Self::Fabric => (
-                &["opensm", "ibsim-utils", "libumad2sim0", "infiniband-diags"],
-                true,
-            ),
-            Self::Tshark => (&["tshark"], false),
-            Self::Wine => (&["wine64", "libwine"], true),
-            Self::Python => (&["python3", "python3-pip"], false),
-            Self::Valgrind => (&["valgrind"], false),
+    fn request(self, release: Release) -> debian::Request {
+        let llvm = release.llvm();
+        let compiler = format!("clang-{llvm} libclang1-{llvm} llvm-{llvm} mingw-w64-x86-64-dev");
+        let (packages, even_if_installed) = match self {
+            Self::Compiler => (compiler.as_str(), false),
+            Self::Signing => ("openssl osslsigncode", false),
+            Self::Fabric => ("opensm ibsim-utils libumad2sim0 infiniband-diags", true),
+            Self::Tshark => ("tshark", false),
+            Self::Wine => ("wine64 libwine", true),
+            Self::Python => ("python3 python3-pip", false),
+            Self::Valgrind => ("valgrind", false),
             // Later releases of QEMU crash when the proxy device runs without KVM.
             Self::Guest => (
-                &[
-                    "qemu-system-x86/bookworm",
-                    "qemu-system-common/bookworm",
-                    "qemu-system-data/bookworm",
-                    "seabios",
-                    "busybox-static",
-                    debian::KERNEL,
-                ],
+                "qemu-system-x86/bookworm qemu-system-common/bookworm qemu-system-data/bookworm \
+                 seabios busybox-static linux-image-amd64",
                 true,
             ),
         };
         debian::Request {
-            packages,
+            packages: packages.to_owned(),
             even_if_installed,
         }
     }
@@ -79,9 +68,10 @@ impl Toolset {
 
 /// Makes the toolsets' programs available through their launchers.
 pub fn ensure(toolsets: &[Toolset]) -> Result<()> {
+    let release = Release::running()?;
     let _lock = lock()?;
     for &toolset in toolsets {
-        debian::unpack(&toolset.request())?;
+        debian::unpack(&toolset.request(release), release)?;
         launcher::write_all(toolset)?;
     }
     Ok(())
@@ -92,6 +82,12 @@ pub fn everything() -> Result<()> {
     ensure(Toolset::value_variants())?;
     rust::windows_sysroot()?;
     checkers::ensure()
+}
+
+/// The library through which bindgen reads C headers.
+pub fn libclang() -> Result<PathBuf> {
+    let llvm = Release::running()?.llvm();
+    find(&format!("usr/lib/x86_64-linux-gnu/libclang-{llvm}.so.1"))
 }
 
 /// Locks the tools' folder. Tests look for it at `target/tools`, so a shared one is linked there.

@@ -14,8 +14,6 @@ fn compile(language: &str, source: &std::path::Path) {
         "-ffreestanding",
         "-fsyntax-only",
     ]);
-    // An unpacked clang lacks its own headers if the machine had that package installed already.
-    clang.args(["-idirafter", "/usr/lib/llvm-14/lib/clang/14.0.6/include"]);
     clang.args(["-Wall", "-Wextra", "-Werror", "-x", language, "-I"]);
     clang.arg(checkout("crates/mlx4-abi/include")).arg(source);
     assert_eq!(finish(clang).success().stderr, "");
