@@ -1,29 +1,39 @@
 <#
 .SYNOPSIS
-Removes the mlx4_bus tracing driver, and puts back what install.ps1 changed.
+Removes the mlx4_bus tracing driver, and gives the cards back to their earlier driver.
 
 .DESCRIPTION
-Undoes every run of install.ps1, the latest first. Also removes this package if it was added with
-pnputil alone. StatFlags and the other values under the service's Parameters key are left.
+Undoes every run of install.ps1, the latest first, and then removes the packages and certificates
+that were added by hand. StatFlags and the other values under the service's Parameters key are left.
 
-Exits with 0 on success, 3010 if Windows must restart first, and 1 on failure.
+Exits with 0 once the earlier driver has started on every card, with 3010 if Windows must restart
+first, and with 1 otherwise. -WhatIf only lists, and -Confirm asks before the first change.
 #>
-[CmdletBinding()]
+[CmdletBinding(SupportsShouldProcess)]
 param()
 
 . "$PSScriptRoot/setup/common.ps1"
 
+# Each build has a certificate of its own, all with this name.
+function Get-OurCertificate {
+    foreach ($store in $CertificateStores) {
+        Get-Certificate $store | Where-Object Subject -eq 'CN=mlx4_bus test certificate' |
+            ForEach-Object { @{ Store = $store; Thumbprint = $_.Thumbprint } }
+    }
+}
+
 Invoke-Main {
     Assert-Elevated
     $journal = @(Read-Journal)
-    $package = Find-Package (Join-Path $PSScriptRoot 'mlx4_bus.inf')
-    if ($package -and $package -notin @($journal | ForEach-Object { $_.Package })) {
-        $journal += New-Change -Package $package -Service @()
-    }
-    if (-not $journal) {
+    $packages = @(Get-OurPackage)
+    $certificates = @(Get-OurCertificate)
+    if (-not ($journal -or $packages -or $certificates)) {
         Write-Host 'The driver is not installed.'
         return
     }
+    $cards = @(Get-Card | Where-Object { (Get-DeviceInf $_.InstanceId) -in $packages })
+    if ($cards) { Write-Host "These cards go back to their earlier driver:$(Format-Device $cards)" }
+    Request-Approval 'Remove the mlx4_bus tracing driver and its certificates' 'this machine'
 
     $restart = $false
     while ($journal) {
@@ -31,9 +41,21 @@ Invoke-Main {
         $journal = @($journal | Select-Object -SkipLast 1)
         Write-Journal $journal
     }
-    if ($restart) {
-        Write-Host 'Removed. Restart Windows to finish.'
-        exit $RestartRequired
+    foreach ($package in @(Get-OurPackage)) {
+        if (Remove-Package $package) { $restart = $true }
     }
+    Restore-InBoxService
+    foreach ($certificate in @(Get-OurCertificate)) {
+        Remove-Certificate $certificate.Store $certificate.Thumbprint
+    }
+    if ($restart) { Exit-ForRestart }
+
+    $stuck = @(Restore-Card $cards -WithoutOurDriver)
+    if ($stuck) {
+        Write-Host "The packages are gone, but the earlier driver has not started on:$(Format-Device $stuck)"
+        Exit-ForRestart
+    }
+    $bare = @(Get-CardState $cards | Where-Object Problem -eq $ProblemNoDriver)
+    if ($bare) { Write-Host "Windows has no other driver for:$(Format-Device $bare)" }
     Write-Host 'Removed.'
 }

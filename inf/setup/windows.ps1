@@ -17,6 +17,14 @@ function Get-BootOptions {
     Get-ItemPropertyValue 'HKLM:\SYSTEM\CurrentControlSet\Control' SystemStartOptions
 }
 
+function Get-Clock {
+    Get-Date
+}
+
+function Wait-Moment {
+    Start-Sleep -Seconds 1
+}
+
 function Get-Device {
     Get-CimInstance Win32_PnPEntity | ForEach-Object {
         [pscustomobject] @{
@@ -31,6 +39,30 @@ function Get-Device {
 function Get-DeviceInf([string] $InstanceId) {
     Get-PnpDeviceProperty -InstanceId $InstanceId -KeyName DEVPKEY_Device_DriverInfPath |
         Select-Object -ExpandProperty Data -ErrorAction Ignore
+}
+
+function Get-DeviceChild([string] $InstanceId) {
+    Get-PnpDeviceProperty -InstanceId $InstanceId -KeyName DEVPKEY_Device_Children |
+        Select-Object -ExpandProperty Data -ErrorAction Ignore
+}
+
+# Status is text in the user's language, and MediaConnectState is not.
+function Get-NetworkAdapter {
+    Get-NetAdapter -IncludeHidden | ForEach-Object {
+        [pscustomobject] @{ InstanceId = $_.PnPDeviceID; Name = $_.Name; Connected = $_.MediaConnectState -eq 1 }
+    }
+}
+
+# The adapters on which this project's driver answers, or none if it is absent or too old to.
+function Get-DriverStatus([string] $Mlx4Ctl) {
+    # Under 'Stop', PowerShell 5.1 takes a redirected line of standard error for a failure.
+    $ErrorActionPreference = 'Continue'
+    $json = & $Mlx4Ctl status --json 2>$null | Out-String
+    if (-not $LASTEXITCODE) { (ConvertFrom-Json $json).adapters }
+}
+
+function Test-SystemFile([string] $Path) {
+    Test-Path -LiteralPath "$env:SystemRoot\$Path"
 }
 
 function Get-PublishedInf {
@@ -60,8 +92,8 @@ public static bool Force(string id, string inf) {
     [Mlx4.NewDev]::Force($HardwareId, $Inf)
 }
 
-function Test-Certificate([string] $Store, [string] $Thumbprint) {
-    Test-Path "Cert:\LocalMachine\$Store\$Thumbprint"
+function Get-Certificate([string] $Store) {
+    Get-ChildItem "Cert:\LocalMachine\$Store"
 }
 
 function Add-Certificate([string] $Store, [string] $File) {

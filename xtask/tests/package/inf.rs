@@ -109,9 +109,9 @@ fn is_stamped_for_an_isolated_system_class_package() {
 
 #[test]
 fn binds_the_infiniband_physical_functions_and_no_others() {
-    // From the tables of Linux's mlx4_core and iPXE's hermon.
+    // From the tables of Linux's mlx4_core, iPXE's hermon and WinOFED's INF.
     let expected = [
-        0x6340, 0x634a, 0x6354, 0x6732, 0x673c, 0x6746, 0x1003, 0x1007,
+        0x6340, 0x634a, 0x6354, 0x6732, 0x673c, 0x6746, 0x6778, 0x1003, 0x1007,
     ];
     let expected = expected.map(|device| format!(r"PCI\VEN_15B3&DEV_{device:04X}"));
     let inf = Inf::read();

@@ -2,9 +2,11 @@
 //! `cargo xtask test` builds it and fetches those programs first.
 
 mod cargo_make;
+mod docs;
 mod image;
 mod inf;
 mod kit;
+mod machine;
 mod scripts;
 mod signatures;
 mod speakeasy;

@@ -2,114 +2,11 @@
 //! into the real one, all in `setup/windows.ps1`, are only parsed.
 
 use std::fs;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::support::{Succeed, all_text, files_in, limited, packaged, read_text, source, tool};
-
-const ADAPTER: &str = r"PCI\VEN_15B3&DEV_1003&SUBSYS_005015B3&REV_00\4&1";
-const SERVICE: &str = r"SYSTEM\CurrentControlSet\Services\mlx4_bus";
-
-fn policy_key() -> String {
-    format!(
-        r"SYSTEM\CurrentControlSet\Enum\{ADAPTER}\Device Parameters\Interrupt Management\Affinity Policy"
-    )
-}
-
-fn device(id: &str, name: &str, service: &str) -> Value {
-    json!({ "InstanceId": id, "Name": name, "Service": service, "Problem": 0, "Inf": "mlx4_bus.inf" })
-}
-
-/// A copy of the package, and the machine that it is installed on.
-struct Machine {
-    folder: TempDir,
-    untouched: Value,
-}
-
-impl Machine {
-    /// A ConnectX-3 under the in-box driver, with `differences` from a machine that is ready.
-    fn new(differences: Value) -> Self {
-        let mut state = json!({
-            "Elevated": true, "Build": 19041, "BootOptions": " TESTSIGNING  NOEXECUTE=OPTIN",
-            "Outranked": false, "StartProblem": 0, "Status": {}, "Certificates": [],
-            "Devices": [device(ADAPTER, "ConnectX-3", "mlx4_bus"), device(r"ACPI\PNP0303\0", "Keyboard", "i8042prt")],
-            "Registry": {
-                SERVICE: { "ImagePath": ["ExpandString", r"drivers\mlx4_bus.sys"] },
-                policy_key(): { "DevicePolicy": ["DWord", 5], "AssignmentSetOverride": ["Binary", [3]] },
-            },
-        });
-        state
-            .as_object_mut()
-            .unwrap()
-            .extend(differences.as_object().unwrap().clone());
-        let machine = Self {
-            folder: tempfile::tempdir().unwrap(),
-            untouched: state,
-        };
-        limited("cp".as_ref())
-            .arg("-r")
-            .arg(packaged(""))
-            .arg(machine.package(""))
-            .succeed();
-        fs::copy(
-            source("xtask/tests/scripts/fake_windows.ps1"),
-            machine.package("setup/windows.ps1"),
-        )
-        .unwrap();
-        fs::create_dir(machine.path("INF")).unwrap();
-        fs::write(machine.path("INF/oem0.inf"), "someone else's").unwrap();
-        machine.store(&machine.untouched);
-        machine
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
-    fn package(&self, name: &str) -> PathBuf {
-        self.path("my package").join(name)
-    }
-
-    fn state(&self) -> Value {
-        serde_json::from_str(&read_text(&self.path("machine.json"))).unwrap()
-    }
-
-    fn store(&self, state: &Value) {
-        fs::write(self.path("machine.json"), state.to_string()).unwrap();
-    }
-
-    fn set(&self, name: &str, value: Value) {
-        let mut state = self.state();
-        state[name] = value;
-        self.store(&state);
-    }
-
-    /// Runs a command line, which must end with `status` and say `message`.
-    #[track_caller]
-    fn run(&self, line: &str, status: u32, message: &str) {
-        let mut words = line.split(' ');
-        let output = tool("pwsh")
-            .args(["-NoProfile", "-NonInteractive", "-File"])
-            .arg(self.package(words.next().unwrap()))
-            .args(words)
-            .current_dir(&self.folder)
-            .output()
-            .unwrap();
-        let text = all_text(&output);
-        assert_eq!(output.status.code(), Some(status as i32 % 256), "{text}");
-        assert!(text.contains(message), "{text}");
-    }
-
-    #[track_caller]
-    fn assert_untouched(&self) {
-        for part in ["Devices", "Registry", "Certificates"] {
-            assert_eq!(self.state()[part], self.untouched[part]);
-        }
-        assert_eq!(files_in(&self.path("INF")), [self.path("INF/oem0.inf")]);
-    }
-}
+use crate::machine::{CARD, JOURNAL, Machine, SERVICE, device, policy_key};
+use crate::support::{Succeed, packaged, read_text, source, tool};
 
 #[test]
 fn scripts_parse_and_the_model_replaces_every_call_into_windows() {
@@ -121,7 +18,7 @@ fn scripts_parse_and_the_model_replaces_every_call_into_windows() {
             .succeed()
     };
     let listing = parse(packaged(""));
-    assert_eq!(listing.lines().count(), 4, "{listing}");
+    assert_eq!(listing.lines().count(), 6, "{listing}");
     let calls = listing
         .lines()
         .find_map(|line| line.strip_prefix("windows.ps1: "))
@@ -134,17 +31,15 @@ fn scripts_parse_and_the_model_replaces_every_call_into_windows() {
 
 #[test]
 fn install_upgrade_and_removal_leave_the_machine_as_it_was() {
-    let machine = Machine::new(json!({}));
-    machine.run(
-        "install.ps1",
-        0,
-        "takes the place of Windows' own mlx4_bus service",
-    );
+    // The card is absent for a while, as it is when Windows starts it again.
+    let machine = Machine::new(json!({ "StartSeconds": 60 }));
+    machine.run("install.ps1", 0, "Installed.");
     let state = machine.state();
     assert_eq!(state["Devices"][0]["Inf"], "oem1.inf");
     assert_eq!(state["Certificates"].as_array().unwrap().len(), 2);
     assert_eq!(state["Registry"][policy_key()], Value::Null);
 
+    machine.set("StartSeconds", json!(0));
     machine.run("install.ps1", 0, "Installed.");
     let inf = machine.package("mlx4_bus.inf");
     fs::write(&inf, read_text(&inf) + "; a later build").unwrap();
@@ -161,11 +56,9 @@ fn an_unready_machine_is_refused_before_any_change() {
     for (differences, message) in [
         (json!({ "Elevated": false }), "Run as administrator"),
         (json!({ "Build": 17763 }), "19041"),
-        (
-            json!({ "BootOptions": " NOEXECUTE=OPTIN" }),
-            "bcdedit /set testsigning on",
-        ),
+        (json!({ "BootOptions": "" }), "bcdedit /set testsigning on"),
         (json!({ "Devices": [] }), "has no ConnectX"),
+        (json!({ "ClockDays": -400 }), "Set the clock"),
     ] {
         let machine = Machine::new(differences);
         machine.run("install.ps1", 1, message);
@@ -174,10 +67,46 @@ fn an_unready_machine_is_refused_before_any_change() {
 }
 
 #[test]
+fn a_connected_network_adapter_is_listed_and_kept_unless_given_up() {
+    let second = r"PCI\VEN_15B3&DEV_1003&SUBSYS_008015B3&REV_00\4&2";
+    let adapter =
+        |id, name, connected| json!({ "InstanceId": id, "Name": name, "Connected": connected });
+    let machine = Machine::new(json!({
+        "Devices": [device(CARD, "ConnectX-3"), device(second, "ConnectX-3 EN")],
+        "Children": { CARD: [r"MLX4\IB"], r"MLX4\IB": [r"IBA\IPoIB"], second: [r"MLX4\ETH"] },
+        "Network": [
+            adapter(r"IBA\IPoIB", "Storage", false),
+            adapter(r"MLX4\ETH", "Uplink", true),
+            adapter(r"PCI\VEN_8086", "Office", true),
+        ],
+    }));
+    let listing = format!(
+        "  ConnectX-3 ({CARD})\n    Its network adapter 'Storage' goes away: not connected.\n  \
+         ConnectX-3 EN ({second})\n    Its network adapter 'Uplink' goes away: CONNECTED.\n"
+    );
+    let said = machine.run("install.ps1 -Force", 1, &listing);
+    assert!(said.contains("-DisconnectNetwork") && !said.contains("Office"));
+    machine.assert_untouched();
+    machine.run("install.ps1 -DisconnectNetwork", 0, "Installed.");
+}
+
+#[test]
+fn what_if_only_lists_and_confirm_asks_once() {
+    let machine = Machine::new(json!({}));
+    machine.run("install.ps1 -WhatIf", 0, CARD);
+    machine.answer("install.ps1 -Confirm", "n\n", 1, "Nothing was changed");
+    machine.assert_untouched();
+
+    machine.answer("install.ps1 -Confirm", "y\n", 0, "Installed.");
+    let installed = machine.state();
+    machine.run("uninstall.ps1 -WhatIf", 0, CARD);
+    assert_eq!(machine.state(), installed);
+}
+
+#[test]
 fn another_user_of_the_service_is_refused_unless_forced() {
-    let other = device(r"PCI\VEN_15B3&DEV_1004\2", "Virtual function", "mlx4_bus");
-    let machine =
-        Machine::new(json!({ "Devices": [device(ADAPTER, "ConnectX-3", "mlx4_bus"), other] }));
+    let other = device(r"PCI\VEN_15B3&DEV_1004\2", "Virtual function");
+    let machine = Machine::new(json!({ "Devices": [device(CARD, "ConnectX-3"), other] }));
     machine.run("install.ps1", 1, "Virtual function");
     machine.assert_untouched();
     machine.run("install.ps1 -Force", 0, "Installed.");
@@ -200,22 +129,88 @@ fn a_failure_of_pnputil_rolls_back() {
 }
 
 #[test]
-fn a_failed_rollback_can_be_finished_later() {
-    let machine = Machine::new(json!({ "Outranked": true, "Status": { "/delete-driver": 5 } }));
-    machine.run("install.ps1", 1, "Rolling back failed");
-    machine.set("Status", json!({}));
-    machine.run("uninstall.ps1", 0, "Removed.");
-    machine.assert_untouched();
+fn a_failed_rollback_or_a_killed_install_can_be_undone_later() {
+    let stuck = json!({ "Outranked": true, "Status": { "/delete-driver": 5 } });
+    let killed = json!({ "DiesAfter": "/add-driver" });
+    for (differences, status, message) in [(stuck, 1, "Rolling back failed"), (killed, 9, "")] {
+        let machine = Machine::new(differences);
+        machine.run("install.ps1", status, message);
+        machine.set("Status", json!({}));
+        machine.run("uninstall.ps1", 0, "Removed.");
+        machine.assert_untouched();
+    }
 }
 
 #[test]
-fn a_needed_restart_and_an_adapter_that_does_not_start_are_reported() {
-    let machine =
-        Machine::new(json!({ "Status": { "/add-driver": 3010, "/delete-driver": 3010 } }));
-    machine.run("install.ps1", 3010, "Restart Windows");
-    machine.run("uninstall.ps1", 3010, "Restart Windows");
+fn installed_is_said_only_of_this_image_running_on_the_card() {
+    for (differences, status, message) in [
+        (
+            json!({ "Status": { "/add-driver": 3010 } }),
+            3010,
+            "Restart",
+        ),
+        (
+            json!({ "StuckImage": "5F00000080000" }),
+            3010,
+            "not running yet",
+        ),
+        (json!({ "StartProblem": 10 }), 1, "not started on"),
+        (json!({ "StartSeconds": 9999 }), 1, "not started on"),
+    ] {
+        let machine = Machine::new(differences);
+        assert!(
+            !machine
+                .run("install.ps1", status, message)
+                .contains("Installed")
+        );
+        assert_eq!(machine.state()["Devices"][0]["Inf"], "oem1.inf");
+    }
+}
 
-    let machine = Machine::new(json!({ "StartProblem": 10 }));
-    machine.run("install.ps1", 1, "not started on");
-    assert_eq!(machine.state()["Devices"][0]["Inf"], "oem1.inf");
+#[test]
+fn removed_is_said_only_once_the_earlier_driver_runs() {
+    for (name, value, message) in [
+        ("Status", json!({ "/delete-driver": 3010 }), "Restart"),
+        ("InBoxProblem", json!(10), "earlier driver has not started"),
+        (
+            "StuckImage",
+            json!("5F00000080000"),
+            "earlier driver has not started",
+        ),
+    ] {
+        let machine = Machine::installed_by_the_first_release();
+        machine.set(name, value);
+        assert!(
+            !machine
+                .run("uninstall.ps1", 3010, message)
+                .contains("Removed")
+        );
+    }
+}
+
+#[test]
+fn an_install_by_hand_is_removed_whether_or_not_windows_restores_its_service() {
+    for restores in [true, false] {
+        let machine = Machine::new(json!({ "SetsUpInBoxService": restores }));
+        machine.run("by_hand.ps1", 0, "");
+        assert_eq!(machine.state()["Devices"][0]["Inf"], "oem1.inf");
+        machine.run("uninstall.ps1", 0, "Removed.");
+        let state = machine.state();
+        assert_eq!(state["Devices"][0], device(CARD, "ConnectX-3"));
+        assert_eq!(state["Certificates"], json!([]));
+        let image = state["Registry"][SERVICE]["ImagePath"][1].as_str().unwrap();
+        assert!(image.ends_with(r"drivers\mlx4_bus.sys"), "{image}");
+    }
+}
+
+#[test]
+fn a_journal_of_version_1_undoes_its_install_and_a_later_one_is_left_alone() {
+    let machine = Machine::installed_by_the_first_release();
+    machine.run("uninstall.ps1", 0, "Removed.");
+    machine.assert_untouched();
+
+    let journal = json!({ "Journal": ["String", r#"{"Version":3,"Changes":[]}"#] });
+    let machine = Machine::new(json!({ "Registry": { JOURNAL: journal } }));
+    machine.run("uninstall.ps1", 1, "journal version 3");
+    machine.assert_untouched();
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Succeed, files_in, packaged, tool};
+use crate::support::{Succeed, built, files_in, limited, packaged, tool};
 
 /// Whether osslsigncode accepts `file` when it trusts only the package's certificate.
 fn verifies(file: &Path, catalog: Option<&Path>) -> bool {
@@ -77,6 +77,46 @@ fn certificate_can_only_sign_code() {
 }
 
 #[test]
+fn certificate_is_valid_on_a_machine_whose_clock_is_a_week_behind() {
+    let pem = tempfile::NamedTempFile::new().unwrap();
+    tool("openssl")
+        .args(["x509", "-inform", "DER", "-in"])
+        .arg(packaged("mlx4_bus.cer"))
+        .arg("-out")
+        .arg(pem.path())
+        .succeed();
+    let week_ago = jiff::Timestamp::now().as_second() - 7 * 24 * 3600;
+    tool("openssl")
+        .args(["verify", "-attime", &week_ago.to_string(), "-CAfile"])
+        .args([pem.path(), pem.path()])
+        .succeed();
+}
+
+#[test]
+fn the_zip_file_holds_the_package_and_its_checksums_are_right() {
+    let name = concat!("mlx4_bus-", env!("CARGO_PKG_VERSION"), "-x64");
+    let check = |folder: &Path, sums: &str| {
+        let mut sha256sum = limited("sha256sum".as_ref());
+        sha256sum.args(["--check", "--strict", sums]);
+        sha256sum.current_dir(folder).succeed()
+    };
+    check(&built(""), &format!("{name}.zip.sha256"));
+
+    let folder = tempfile::tempdir().unwrap();
+    tool("python3")
+        .args(["-m", "zipfile", "--extract"])
+        .args([&built(&format!("{name}.zip")), folder.path()])
+        .succeed();
+    let unpacked = folder.path().join(name);
+    assert!(check(&unpacked, "SHA256SUMS").contains("setup/common.ps1: OK"));
+    let differences = limited("diff".as_ref())
+        .args(["--recursive", "--exclude=SHA256SUMS"])
+        .args([unpacked, packaged("")])
+        .succeed();
+    assert_eq!(differences, "");
+}
+
+#[test]
 fn package_is_complete_and_has_nothing_else_such_as_a_key() {
     let names = |folder| -> Vec<String> {
         let files = files_in(&packaged(folder));
@@ -94,6 +134,9 @@ fn package_is_complete_and_has_nothing_else_such_as_a_key() {
             driver.join(" ")
         )
     );
-    assert_eq!(names("setup"), ["common.ps1", "windows.ps1"]);
+    assert_eq!(
+        names("setup"),
+        ["cards.ps1", "common.ps1", "journal.ps1", "windows.ps1"]
+    );
     assert_eq!(names("registry").len(), 5);
 }

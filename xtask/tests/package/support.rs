@@ -4,6 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+use object::LittleEndian;
+use object::read::pe::PeFile64;
+
 /// A path in the checkout.
 pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
@@ -23,6 +26,15 @@ pub fn built(path: &str) -> PathBuf {
 /// A file of the package.
 pub fn packaged(name: &str) -> PathBuf {
     built(&format!("package/{name}"))
+}
+
+/// The name of the packaged image on a symbol server: its link stamp, then its size.
+pub fn image_id() -> String {
+    let image = fs::read(packaged("mlx4_bus.sys")).unwrap();
+    let headers = *PeFile64::parse(&*image).unwrap().nt_headers();
+    let stamp = headers.file_header.time_date_stamp.get(LittleEndian);
+    let size = headers.optional_header.size_of_image.get(LittleEndian);
+    format!("{stamp:08X}{size:x}")
 }
 
 /// A program that is stopped if it hangs.

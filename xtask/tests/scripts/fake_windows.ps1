@@ -2,59 +2,105 @@
 # machine.json, in the current folder, from one script to the next.
 
 $Machine = Get-Content machine.json -Raw | ConvertFrom-Json -AsHashtable
-$InBoxInf = 'mlx4_bus.inf'
 $Service = 'SYSTEM\CurrentControlSet\Services\mlx4_bus'
+$EventLog = 'SYSTEM\CurrentControlSet\Services\EventLog\System\mlx4_bus'
+$Clock = @{ Start = (Get-Date).AddDays($Machine.ClockDays); Seconds = 0 }
 
 function Save-Machine { ConvertTo-Json $Machine -Depth 9 | Set-Content machine.json }
 
 function Test-Elevated { $Machine.Elevated }
 function Get-WindowsBuild { $Machine.Build }
 function Get-BootOptions { $Machine.BootOptions }
-function Get-Device { $Machine.Devices | ForEach-Object { [pscustomobject] $_ } }
+function Get-Clock { $Clock.Start.AddSeconds($Clock.Seconds) }
+function Wait-Moment { $Clock.Seconds += 20 }
 function Get-DeviceInf($InstanceId) { ($Machine.Devices | Where-Object InstanceId -eq $InstanceId).Inf }
+function Get-DeviceChild($InstanceId) { $Machine.Children[$InstanceId] ?? @() }
+function Get-NetworkAdapter { $Machine.Network | ForEach-Object { [pscustomobject] $_ } }
+function Test-SystemFile { [bool] $Machine.InBoxInf }
 function Get-PublishedInf { Get-ChildItem INF }
 
-function Use-Package($Name) {
-    foreach ($device in $Machine.Devices | Where-Object InstanceId -match 'DEV_1003') {
-        $device.Inf = $Name
-        $device.Problem = $Machine.StartProblem
-    }
-    Set-RegistryValue $Service @{ Name = 'ImagePath'; Kind = 'ExpandString'; Data = "store\$Name" }
+# A card that is being started again is absent, and shows no problem.
+function Get-Device {
+    $Machine.Devices | Where-Object { -not $_.Image -or $Clock.Seconds -ge $Machine.StartSeconds } |
+        ForEach-Object { [pscustomobject] $_ }
 }
 
-function Invoke-PnpUtil($Verb, $Inf) {
+function Get-DriverStatus {
+    Get-Device | Where-Object { $_.Image -and -not $_.Problem } | ForEach-Object {
+        $path = '\\?\' + $_.InstanceId.Replace('\', '#').ToLower() + '#{5c1e7a52}'
+        [pscustomobject] @{ path = $path; image = $_.Image }
+    }
+}
+
+function Set-Text($Key, $Name, $Text) { Set-RegistryValue $Key @{ Name = $Name; Kind = 'String'; Data = $Text } }
+
+# Starts whatever the service names, unless an image of that name cannot be unloaded.
+function Start-Card($Card) {
+    $path = $Machine.Registry[$Service].ImagePath[1]
+    $Card.Image, $Card.Problem = switch -Wildcard ($path) {
+        { -not $Card.Inf } { '', 28; break }
+        { $Machine.StuckImage } { $Machine.StuckImage, 0; break }
+        '*drivers\mlx4_bus.sys' { '', $Machine.InBoxProblem; break }
+        { Test-Path "INF/$($path.Split('\')[1])" } { $Machine.PackageImage, $Machine.StartProblem; break }
+        default { '', 39 }
+    }
+}
+
+function Use-Package($Name) {
+    if ($Name -like 'oem*') {
+        Set-Text $Service ImagePath "store\$Name"
+        Set-Text $Service DisplayName "@$Name,%ServiceName%;ConnectX InfiniBand tracing bus driver"
+        Set-Text $EventLog EventMessageFile "store\$Name"
+    } elseif ($Machine.SetsUpInBoxService) {
+        Set-Text $Service ImagePath 'drivers\mlx4_bus.sys'
+        Set-Text $Service DisplayName 'In-box'
+        Set-Text $EventLog EventMessageFile 'drivers\mlx4_bus.sys'
+    }
+    foreach ($card in $Machine.Devices | Where-Object InstanceId -match 'DEV_1003') {
+        $card.Inf = $Name
+        Start-Card $card
+    }
+}
+
+function Invoke-PnpUtil($Verb, $Subject) {
     $status = $Machine.Status[$Verb] ?? 0
     if ($status -notin 0, 3010) { return $status }
     if ($Verb -eq '/add-driver') {
-        $name = (Find-Package $Inf) ?? "oem$(@(Get-PublishedInf).Count).inf"
-        Copy-Item -LiteralPath $Inf INF/$name
+        $name = (Find-Package $Subject) ?? "oem$(@(Get-PublishedInf).Count).inf"
+        Copy-Item -LiteralPath $Subject INF/$name
         if ($Machine.Outranked) { return 259 }
         Use-Package $name
     } elseif ($Verb -eq '/delete-driver') {
-        Remove-Item INF/$Inf
-        $Machine.Devices | Where-Object Inf -eq $Inf | ForEach-Object { $_.Inf = $null }
-    } elseif ($Verb -eq '/scan-devices') {
-        $best = @(Get-PublishedInf | Select-String 'mlx4_bus' -List | ForEach-Object Filename)
-        $Machine.Devices | Where-Object Inf -eq $null | ForEach-Object { $_.Inf = @($InBoxInf; $best)[-1] }
+        # The devices move to the next best package at once.
+        Remove-Item INF/$Subject
+        $rest = @(Get-PublishedInf | Select-String 'mlx4_bus' -List | ForEach-Object Filename)
+        if ($Subject -in $Machine.Devices.Inf) { Use-Package @($Machine.InBoxInf; $rest)[-1] }
+    } elseif ($Verb -eq '/restart-device') {
+        Start-Card ($Machine.Devices | Where-Object InstanceId -eq $Subject)
     }
     Save-Machine
+    if ($Machine.DiesAfter -eq $Verb) { [Environment]::Exit(9) }
     $status
 }
 
 function Set-DeviceDriver($HardwareId, $Inf) {
     if ($HardwareId -eq 'PCI\VEN_15B3&DEV_1003') { Use-Package (Find-Package $Inf) }
+    Save-Machine
     $false
 }
 
-function Test-Certificate($Store, $Thumbprint) { "$Store/$Thumbprint" -in $Machine.Certificates }
+function Get-Certificate($Store) {
+    $Machine.Certificates | Where-Object Store -eq $Store | ForEach-Object { [pscustomobject] $_ }
+}
 
 function Add-Certificate($Store, $File) {
-    $Machine.Certificates += "$Store/$([Security.Cryptography.X509Certificates.X509Certificate2]::new($File).Thumbprint)"
+    $certificate = [Security.Cryptography.X509Certificates.X509Certificate2]::new($File)
+    $Machine.Certificates += @{ Store = $Store; Thumbprint = $certificate.Thumbprint; Subject = $certificate.Subject }
     Save-Machine
 }
 
 function Remove-Certificate($Store, $Thumbprint) {
-    $Machine.Certificates = @($Machine.Certificates -ne "$Store/$Thumbprint")
+    $Machine.Certificates = @($Machine.Certificates | Where-Object { $_.Store -ne $Store -or $_.Thumbprint -ne $Thumbprint })
     Save-Machine
 }
 
