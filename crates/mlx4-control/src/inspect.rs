@@ -62,6 +62,7 @@ impl<P: Platform> Call<'_, P> {
             eqn: identity.eqn,
             mtt_count: identity.mtt_count,
             mtt_offset: identity.mtt_offset,
+            ..Status::default()
         };
         done(reply, &status)
     }
@@ -150,11 +151,11 @@ fn describe_port(port: u8, status: &PortStatus) -> Port {
         speed: status.speed,
         extended_speed: status.extended_speed,
         mtu: status.mtu,
-        reserved: 0,
         capability_mask: status.capability_mask,
         cqn: status.cqn,
         qpns: status.qpns,
         gid_prefix: status.gid_prefix,
         guid: status.guid,
+        ..Port::default()
     }
 }

@@ -78,6 +78,11 @@ impl PortTotals {
             .for_each(|counter| self.mark(counter));
     }
 
+    /// Notes that a request was not followed, so that [`MadCounter::Unanswered`] may miss it.
+    pub fn mark_unanswered(&self) {
+        (self.lower_bounds).fetch_or(PortSnapshot::UNANSWERED_LOWER_BOUND, Relaxed);
+    }
+
     /// A copy.
     pub fn snapshot(&self) -> PortSnapshot {
         PortSnapshot {
@@ -152,7 +157,8 @@ impl Statistics {
 pub struct PortSnapshot {
     /// By [`LinkCounter`].
     pub link: [u64; 24],
-    /// Bit n: `link[n]` may have missed something, and is a lower bound.
+    /// Bit n: `link[n]` may have missed something, and is a lower bound. See also
+    /// [`Self::UNANSWERED_LOWER_BOUND`].
     pub lower_bounds: u64,
     /// By [`QueueCounter`].
     pub queues: [u64; 15],
@@ -161,6 +167,9 @@ pub struct PortSnapshot {
 }
 
 impl PortSnapshot {
+    /// In `lower_bounds`: more requests were open at once than the driver follows.
+    pub const UNANSWERED_LOWER_BOUND: u64 = 1 << 32;
+
     /// One of the card's counters.
     pub fn link(&self, counter: LinkCounter) -> u64 {
         pick(&self.link, counter as usize)

@@ -48,13 +48,23 @@ layouts! {
         pub mtt_count: u32,
         /// The byte offset of the first.
         pub mtt_offset: u64,
+        /// Time since boot, on the clock of the other times here.
+        pub uptime_ns: u64,
+        /// When the card last died, hung or vanished; 0 if it never has.
+        pub last_failure_ns: u64,
+        /// The cause of that failure, as text padded with zeros.
+        pub last_failure_cause: [u8; 128],
+        /// How often the driver has restarted the card in place after a failure.
+        pub restarts: u32,
+        /// 1 if the firmware's secure host mode keeps QP0's traffic from the driver.
+        pub secure_host: u32,
     }
 
     /// One port. The codes are those of PortInfo.
     pub struct Port {
         /// 1 or 2.
         pub port: u8,
-        /// [`Self::INFINIBAND`] or [`Self::ETHERNET`], for which the other fields are zero.
+        /// [`Self::INFINIBAND`] or [`Self::ETHERNET`], which has no link state.
         pub link_layer: u8,
         /// PortState.
         pub state: u8,
@@ -88,6 +98,20 @@ layouts! {
         pub gid_prefix: u64,
         /// Port GUID.
         pub guid: u64,
+        /// The uptimes at which the link last went down, newest first; 0 for none. The driver's own
+        /// stops, for sleep or a restart, are left out.
+        pub link_down_ns: [u64; 4],
+        /// How often that has happened.
+        pub link_downs: u32,
+        /// What decided `link_layer`: [`Self::BY_FIRMWARE`], [`Self::BY_SENSING`] or
+        /// [`Self::BY_REGISTRY`].
+        pub link_layer_source: u8,
+        /// The link layer that `Port1Type` or `Port2Type` asks for; 0 for `auto`.
+        pub registry_link_layer: u8,
+        /// 1 if the link runs at FDR10, which `speed` shows as QDR.
+        pub is_fdr10: u8,
+        /// 1 if the firmware refused to open this InfiniBand port.
+        pub open_failed: u8,
     }
 
     /// Lists, as bytes of text, why this handle's last failed request failed. There is no text
@@ -116,6 +140,12 @@ impl Port {
     pub const INFINIBAND: u8 = 1;
     /// Left alone.
     pub const ETHERNET: u8 = 2;
+    /// The firmware allows only this link layer, or prefers it where nothing was sensed.
+    pub const BY_FIRMWARE: u8 = 1;
+    /// The port can be either, and found this at the other end of its cable.
+    pub const BY_SENSING: u8 = 2;
+    /// The port can be either, and the registry chose.
+    pub const BY_REGISTRY: u8 = 3;
     /// The most that an adapter has.
     pub const MAX: usize = 2;
 }
