@@ -19,5 +19,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (all, half) = (packets(bytes), packets(&bytes[..bytes.len() / 2]));
     assert!(all.is_sorted_by(|a, b| a.0 < b.0));
     // The decompressor gives up a whole buffer when it meets damage.
-    assert!(all.starts_with(&half) || bytes.starts_with(b"\x1f\x8b"));
+    let magics = [&b"\x1f\x8b"[..], b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18"];
+    assert!(all.starts_with(&half) || magics.iter().any(|magic| bytes.starts_with(magic)));
 });

@@ -214,6 +214,16 @@ impl UdHeader {
         if let Some(grh) = grh.filter(|grh| grh.next_header != Grh::NEXT_BTH) {
             return Err(WireError::RawPacket(grh.next_header));
         }
+        Self::parse_transport(lrh, grh, rest)
+    }
+
+    /// Like [`Self::parse`], for bytes that start at the BTH. RoCE has no LRH of its own.
+    #[inline(always)]
+    pub fn parse_transport(
+        lrh: Lrh,
+        grh: Option<Grh>,
+        mut rest: &[u8],
+    ) -> Result<(Self, &[u8]), WireError> {
         let bth = Bth::from_bytes(take(&mut rest, "BTH")?);
         if !matches!(bth.opcode, Bth::UD_SEND | Bth::UD_SEND_IMMEDIATE) {
             return Err(WireError::NotDatagram(bth.opcode));

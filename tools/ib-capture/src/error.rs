@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::LinkType;
+use crate::FrameKind;
 
 /// Why reading stopped before the end of a capture. Offsets count bytes after decompression.
 #[derive(Debug, thiserror::Error)]
@@ -16,12 +16,12 @@ pub enum Error {
     /// The first bytes match no format that is read.
     #[error("not a pcap, pcapng or ERF capture")]
     UnknownFormat,
-    /// A compression other than gzip.
-    #[error("compressed with {0}; unpack it first (only gzip is read directly)")]
+    /// A compression that Wireshark does not read either.
+    #[error("compressed with {0}; unpack it first (gzip, zstd and lz4 are read directly)")]
     Compressed(&'static str),
     /// The capture holds another kind of traffic.
-    #[error("the capture holds {0}, not InfiniBand")]
-    NotInfiniBand(LinkType),
+    #[error("the capture holds {0}, not InfiniBand or RoCE")]
+    NotInfiniBand(FrameKind),
     /// The input ends within a record. Every packet before it was whole.
     #[error("the capture is cut off in the record at byte {offset}")]
     CutOff {

@@ -1,61 +1,75 @@
-//! A buffered byte stream that undoes gzip.
+//! A buffered, decompressed byte stream that is read one record at a time.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 
-use flate2::read::MultiGzDecoder;
+use pcap_parser::nom::{self, IResult, Needed};
 
 use crate::Error;
+use crate::decompress::Compression;
 
 /// Small enough to stay in the processor's cache between the read and the parse.
 const READ_SIZE: usize = 128 << 10;
 
-const GZIP: &[u8] = b"\x1f\x8b\x08";
-const OTHER_COMPRESSIONS: [(&[u8], &str); 5] = [
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"\xfd7zXZ\0", "xz"),
-    (b"\x04\x22\x4d\x18", "lz4"),
-    (b"BZh91AY", "bzip2"),
-    (b"PK\x03\x04", "zip"),
-];
+/// What a parser makes of the bytes that have arrived.
+pub(crate) enum Parsed<T> {
+    /// A record of this length.
+    Record(usize, T),
+    /// The record has at least this length.
+    Incomplete(usize),
+    Damaged(&'static str),
+}
 
-/// The bytes of a file or a pipe, decompressed if they are gzip. It never seeks.
+impl<T> Parsed<T> {
+    /// Runs one of `pcap_parser`'s parsers on `bytes`, and takes what is wanted from its result.
+    #[inline(always)]
+    pub fn by<'a, R, E>(
+        parser: impl FnOnce(&'a [u8]) -> IResult<&'a [u8], R, E>,
+        bytes: &'a [u8],
+        take: impl FnOnce(R) -> T,
+    ) -> Self {
+        match parser(bytes) {
+            Ok((rest, record)) => Self::Record(bytes.len() - rest.len(), take(record)),
+            Err(nom::Err::Incomplete(Needed::Size(more))) => {
+                Self::Incomplete(bytes.len().saturating_add(more.get()))
+            }
+            Err(nom::Err::Incomplete(Needed::Unknown)) => Self::Incomplete(bytes.len() + 1),
+            Err(_) => Self::Damaged("a record's header is not valid"),
+        }
+    }
+}
+
+/// The bytes of a file or a pipe, decompressed if they are gzip, zstd or lz4. It never seeks.
 pub struct Input<'a> {
     source: Box<dyn Read + 'a>,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
     offset: u64,
-    /// The gzip stream ended without its trailer.
-    cut_off: bool,
+    /// The compressed stream ended before its trailer.
+    is_cut_off: bool,
 }
 
 impl<'a> Input<'a> {
     /// Reads the first bytes of `source` to see whether it is compressed.
     pub fn new(source: impl Read + 'a) -> Result<Self, Error> {
-        let mut input = Self::plain(source);
-        let head = input.peek(8)?;
-        if let Some((_, name)) = OTHER_COMPRESSIONS
-            .iter()
-            .find(|(magic, _)| head.starts_with(magic))
-        {
-            return Err(Error::Compressed(name));
-        }
-        if head.starts_with(GZIP) {
-            input.buffer.truncate(input.end);
-            let whole = Cursor::new(input.buffer).chain(input.source);
-            input = Self::plain(MultiGzDecoder::new(whole));
-        }
-        Ok(input)
+        let mut input = Self::plain(Box::new(source));
+        let Some(compression) = Compression::recognise(input.peek(Compression::MAGIC_SIZE)?) else {
+            return Ok(input);
+        };
+        input.buffer.truncate(input.end);
+        let rest = BufReader::with_capacity(READ_SIZE, input.source);
+        let decoder = compression.decoder(Cursor::new(input.buffer).chain(rest));
+        Ok(Self::plain(decoder.map_err(Error::Compressed)?))
     }
 
-    fn plain(source: impl Read + 'a) -> Self {
+    fn plain(source: Box<dyn Read + 'a>) -> Self {
         Self {
-            source: Box::new(source),
+            source,
             buffer: vec![0; READ_SIZE],
             start: 0,
             end: 0,
             offset: 0,
-            cut_off: false,
+            is_cut_off: false,
         }
     }
 
@@ -74,30 +88,38 @@ impl<'a> Input<'a> {
         self.end - self.start
     }
 
-    /// How many bytes have been read.
-    pub(crate) fn offset(&self) -> u64 {
-        self.offset
+    /// Whether a compressed stream has ended before its trailer.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.is_cut_off
     }
 
-    /// The header of the next record, which stays unread, or `None` at a clean end.
-    #[inline]
-    pub(crate) fn header<const N: usize>(&mut self) -> Result<Option<[u8; N]>, Error> {
-        let head = self.peek(N)?;
-        match (head.first_chunk().copied(), head.len()) {
-            (Some(header), _) => Ok(Some(header)),
-            (None, 0) if !self.cut_off => Ok(None),
-            (None, _) => Err(self.cut_off_here()),
+    /// Reads the next record, of at most `limit` bytes. Returns its length and what `parse` made of
+    /// it, or `None` at a clean end.
+    #[inline(always)]
+    pub(crate) fn record<T>(
+        &mut self,
+        limit: usize,
+        mut parse: impl FnMut(&[u8]) -> Parsed<T>,
+    ) -> Result<Option<(usize, T)>, Error> {
+        loop {
+            let offset = self.offset;
+            let cause = match parse(&self.buffer[self.start..self.end]) {
+                Parsed::Record(length, record) => {
+                    self.advance(length);
+                    return Ok(Some((length, record)));
+                }
+                Parsed::Incomplete(length) if length <= limit => {
+                    match self.peek(length)?.len() {
+                        arrived if arrived == length => continue,
+                        0 if !self.is_cut_off => return Ok(None),
+                        _ => return Err(Error::CutOff { offset }),
+                    };
+                }
+                Parsed::Incomplete(_) => format!("a record has more than {} MiB", limit >> 20),
+                Parsed::Damaged(cause) => cause.into(),
+            };
+            return Err(Error::Damaged { offset, cause });
         }
-    }
-
-    /// Reads a whole record.
-    #[inline]
-    pub(crate) fn record(&mut self, length: usize) -> Result<&[u8], Error> {
-        if self.peek(length)?.len() < length {
-            return Err(self.cut_off_here());
-        }
-        self.advance(length);
-        Ok(self.last(length))
     }
 
     /// The last `length` bytes of the record just read.
@@ -106,20 +128,11 @@ impl<'a> Input<'a> {
         &self.buffer[self.start - length..self.start]
     }
 
-    /// Passes over a record of any size without holding it in memory.
-    pub(crate) fn skip(&mut self, length: u64) -> Result<(), Error> {
-        let cut_off = self.cut_off_here();
-        let skipped = io::copy(&mut self.take(length), &mut io::sink())?;
-        if skipped < length {
-            Err(cut_off)
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(crate) fn cut_off_here(&self) -> Error {
-        Error::CutOff {
-            offset: self.offset,
+    /// The error for the record just read, which has `length` bytes.
+    pub(crate) fn damaged(&self, length: usize, cause: &str) -> Error {
+        Error::Damaged {
+            offset: self.offset - length as u64,
+            cause: cause.into(),
         }
     }
 
@@ -136,12 +149,12 @@ impl<'a> Input<'a> {
         if self.buffer.len() < length {
             self.buffer.resize(length, 0);
         }
-        while self.end < length && !self.cut_off {
+        while self.end < length && !self.is_cut_off {
             match self.source.read(&mut self.buffer[self.end..]) {
                 Ok(0) => break,
                 Ok(count) => self.end += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.cut_off = true,
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.is_cut_off = true,
                 Err(error) => return Err(error),
             }
         }

@@ -1,7 +1,7 @@
-//! InfiniBand capture files.
+//! Captures of InfiniBand and RoCE packets.
 //!
-//! [`Reader`] streams pcap, pcapng and bare ERF, gzipped or not, in constant memory.
-//! [`Writer`] makes the pcapng that Wireshark decodes.
+//! [`Reader`] streams pcap, pcapng and bare ERF, compressed or not, in constant memory.
+//! [`Writer`] makes the pcapng of `mlx4ctl capture`, and [`PcapWriter`] the pcap that ibdump makes.
 //!
 //! ```no_run
 //! let mut reader = ib_capture::Reader::open("sweep.pcap")?;
@@ -13,18 +13,22 @@
 
 #![forbid(unsafe_code)]
 
+mod decompress;
 mod erf;
 mod error;
+mod frame_kind;
 mod input;
-mod link_type;
+mod note;
+mod origin;
 mod packet;
-mod pcapng;
 mod read;
 mod write;
 
 pub use error::Error;
+pub use frame_kind::FrameKind;
 pub use input::Input;
-pub use link_type::LinkType;
-pub use packet::{Direction, Origin, Packet};
-pub use read::Reader;
-pub use write::Writer;
+pub use note::Note;
+pub use origin::{Direction, Origin};
+pub use packet::{Link, Packet};
+pub use read::{Item, Reader};
+pub use write::{PcapWriter, Writer};

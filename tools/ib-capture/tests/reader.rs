@@ -121,6 +121,16 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    ruzstd::encoding::compress_to_vec(bytes, ruzstd::encoding::CompressionLevel::Fastest)
+}
+
+fn lz4(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 /// Each packet with its time.
 type Packets = Vec<(u64, Vec<u8>)>;
 
@@ -159,12 +169,9 @@ impl Read for ByteByByte<'_> {
 fn every_form_gives_the_same_packets() {
     for File { bytes, ends } in forms() {
         let (head, tail) = bytes.split_at(ends[0] + 3);
-        let two_members = [gzip(head), gzip(tail)].concat();
-        for (packets, end) in [
-            read(&bytes[..]),
-            read(ByteByByte(&bytes)),
-            read(ByteByByte(&two_members)),
-        ] {
+        let joined = [gzip, zstd, lz4].map(|compress| [compress(head), compress(tail)].concat());
+        let piped = joined.iter().chain([&bytes]).map(|file| read(ByteByByte(file)));
+        for (packets, end) in piped.chain([read(&bytes[..])]) {
             assert_eq!((packets, end.ok()), (expected(3), Some(())));
         }
     }
@@ -200,6 +207,20 @@ fn gzip_cut_between_two_records_is_noticed() {
 }
 
 #[test]
+fn a_compressed_file_cut_anywhere_is_never_taken_for_a_shorter_whole_one() {
+    let File { bytes, ends } = &forms()[1];
+    let (head, tail) = bytes.split_at(ends[0]);
+    for compress in [gzip, zstd, lz4] {
+        let (head, tail) = (compress(head), compress(tail));
+        for length in 8..tail.len() {
+            let (packets, end) = read(&[&head, &tail[..length]].concat()[..]);
+            assert!(!packets.is_empty() && expected(3).starts_with(&packets));
+            assert!(packets.len() == 3 || matches!(end, Err(Error::CutOff { .. })), "{length} of {tail:x?}: {end:?}");
+        }
+    }
+}
+
+#[test]
 fn what_cannot_be_read_is_named() {
     let mut huge = forms().swap_remove(2).bytes;
     huge[32] = 0x7f;
@@ -214,7 +235,7 @@ fn what_cannot_be_read_is_named() {
             b"A log of\nsomething else entirely\n",
             "not a pcap, pcapng or ERF capture",
         ),
-        (b"\x28\xb5\x2f\xfd\0\0\0\0", "compressed with zstd"),
+        (b"\xfd7zXZ\0\0\0", "compressed with xz"),
         (
             &big_endian_pcap(0xa1b2_c3d4, 0, 242, erf).bytes,
             "link type 242 (IPoIB)",

@@ -49,7 +49,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         source.read(&mut |adapter, event| capture.add(adapter, event).with_context(cannot_write));
 
     let Capture {
-        writer,
+        mut writer,
         packets,
         lost,
         last_time_ns,
@@ -81,9 +81,9 @@ impl<W: Write> Capture<W> {
     fn start(out: W, source: &Source<'_>, global: &Global) -> io::Result<Self> {
         let mut writer = Writer::new(out, global.keys())?;
         for &(adapter, port) in &source.ports {
-            writer.add_port(Origin { adapter, port })?;
+            writer.add_port(Origin { adapter, port }, None)?;
         }
-        writer.flush()?;
+        writer.get_mut().flush()?;
         Ok(Self {
             writer,
             packets: 0,
@@ -97,10 +97,10 @@ impl<W: Write> Capture<W> {
             Event::Record(record) => self.add_packet(adapter, record)?,
             Event::Lost(records) => {
                 self.lost += records;
-                self.writer.note_lost(adapter, records);
+                self.writer.add_lost(adapter, records);
             }
             Event::CaughtUp(_) => {}
-            Event::Pause => self.writer.flush()?,
+            Event::Pause => self.writer.get_mut().flush()?,
         }
         Ok(())
     }

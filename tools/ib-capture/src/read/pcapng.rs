@@ -1,20 +1,31 @@
 //! pcapng: sections, each with its own byte order and interfaces.
 
-use std::iter;
+use pcap_parser::nom::Offset;
+use pcap_parser::traits::PcapNGPacketBlock;
+use pcap_parser::{
+    Block, CB_MAGIC, DCB_MAGIC, EPB_MAGIC, EnhancedPacketBlock, IDB_MAGIC, ISB_MAGIC,
+    InterfaceDescriptionBlock, InterfaceStatisticsBlock, OptionCode, PcapNGOption, SHB_MAGIC,
+    SJE_MAGIC, SPB_MAGIC, parse_block_be, parse_block_le, parse_sectionheaderblock,
+    parse_unknownblock_be, parse_unknownblock_le,
+};
 
-use super::fields::Order;
-use super::{Frame, MAX_RECORD, bad_length};
-use crate::pcapng::{BYTE_ORDER_MAGIC, FRAMING_SIZE, INBOUND, OUTBOUND, block, option};
-use crate::{Direction, Error, Input, Origin};
+use super::frame::{Clock, Entry, Frame};
+use crate::erf::NANOSECONDS;
+use crate::input::Parsed;
+use crate::{Direction, Error, Input, Note, Origin};
 
-/// Bounds the memory that a file can claim.
+/// These bound the memory that a file can claim.
+const MAX_BLOCK: usize = 16 << 20;
 const MAX_INTERFACES: usize = 1 << 16;
-/// Where a block's body starts.
-const BODY: usize = 8;
-const NANOSECONDS: u64 = 1_000_000_000;
-const TOO_SHORT: &str = "a block is shorter than its contents";
+
+const OBSOLETE_PACKET: u32 = 2;
+const PACKET_FLAGS: OptionCode = OptionCode(2);
+const PACKET_DROP_COUNT: OptionCode = OptionCode(4);
+const MALFORMED: &str = "a block is shorter than its contents";
 
 struct Interface {
+    /// Counts through all sections.
+    number: u32,
     link_type: u16,
     ticks_per_second: u64,
     offset_seconds: i64,
@@ -34,18 +45,38 @@ impl Interface {
         };
         time.saturating_add_signed(self.offset_seconds.saturating_mul(NANOSECONDS as i64))
     }
+
+    /// The frame whose bytes are `data`, a part of `block`.
+    #[inline]
+    fn frame(&self, block: &[u8], data: &[u8]) -> Frame {
+        Frame {
+            link_type: self.link_type,
+            clock: match self.ticks_per_second {
+                1 => Clock::FileSeconds,
+                _ => Clock::File,
+            },
+            interface: self.number,
+            origin: self.origin,
+            from_end: block.len() - block.offset(data),
+            length: data.len(),
+            ..Frame::default()
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Pcapng {
-    order: Order,
+    is_big_endian: bool,
+    /// Those of the current section.
     interfaces: Vec<Interface>,
+    interfaces_in_file: u32,
     dropped: u64,
+    end_time_ns: Option<u64>,
 }
 
 impl Pcapng {
     pub fn recognise(head: &[u8]) -> bool {
-        head.starts_with(&block::SECTION.to_le_bytes())
+        head.starts_with(&SHB_MAGIC.to_le_bytes())
     }
 
     /// The drops that statistics blocks have reported.
@@ -53,156 +84,176 @@ impl Pcapng {
         self.dropped
     }
 
-    /// `frames` is raised for each block that has a frame number but holds no packet.
+    /// The time of the latest statistics block.
+    pub fn end_time_ns(&self) -> Option<u64> {
+        self.end_time_ns
+    }
+
     #[inline]
-    pub fn next_frame(
-        &mut self,
-        input: &mut Input<'_>,
-        frames: &mut u64,
-    ) -> Result<Option<Frame>, Error> {
-        while let Some(header) = input.header::<FRAMING_SIZE>()? {
-            let offset = input.offset();
-            let damaged = |cause: &str| Error::Damaged {
-                offset,
-                cause: cause.into(),
-            };
-            if Self::recognise(&header) {
-                self.order = Order::of(&header[BODY..], BYTE_ORDER_MAGIC)
-                    .ok_or_else(|| damaged("a section has no byte-order mark"))?;
-                self.interfaces.clear();
-            }
-            let kind = self.order.u32(&header, 0).unwrap_or(0);
-            let length = self.order.u32(&header, 4).unwrap_or(0) as usize;
-            let is_needed = matches!(kind, block::INTERFACE..=block::SIMPLE_PACKET)
-                || matches!(kind, block::STATISTICS | block::ENHANCED_PACKET);
-            if length < FRAMING_SIZE
-                || !length.is_multiple_of(4)
-                || is_needed && length > MAX_RECORD
-            {
-                return Err(bad_length(input, length));
-            }
-            if !is_needed {
-                input.skip(length as u64)?;
-                *frames += u64::from(block::NUMBERED.contains(&kind));
-                continue;
-            }
-            let (block, trailer) = input.record(length)?.split_at(length - 4);
-            if trailer != &header[4..BODY] {
-                return Err(damaged("a block's two lengths differ"));
-            }
-            match kind {
-                block::INTERFACE => self.add_interface(&block[BODY..]).map_err(damaged)?,
-                block::STATISTICS => self.note_statistics(&block[BODY..]),
-                _ => return self.frame(kind, &block[BODY..]).map(Some).map_err(damaged),
+    pub fn next_entry(&mut self, input: &mut Input<'_>) -> Result<Option<Entry>, Error> {
+        while let Some((length, kind)) = input.record(MAX_BLOCK, |bytes| self.delimit(bytes))? {
+            let entry = kind.and_then(|kind| self.read_block(kind, input.last(length)));
+            if let Some(entry) = entry.map_err(|cause| input.damaged(length, cause))? {
+                return Ok(Some(entry));
             }
         }
         Ok(None)
     }
 
-    fn add_interface(&mut self, body: &[u8]) -> Result<(), &'static str> {
-        if self.interfaces.len() == MAX_INTERFACES {
-            return Err("a section has more than 65536 interfaces");
+    /// Finds the end and the type of a block. Its contents are parsed afterwards, because the
+    /// parser cannot tell contents that overrun their block from a block that has yet to arrive.
+    #[inline]
+    fn delimit(&mut self, bytes: &[u8]) -> Parsed<Result<u32, &'static str>> {
+        if Self::recognise(bytes) {
+            return Parsed::by(parse_sectionheaderblock, bytes, |section| {
+                self.is_big_endian = section.big_endian();
+                Ok(SHB_MAGIC)
+            });
         }
-        let mut interface = Interface {
-            link_type: self.order.u16(body, 0).ok_or(TOO_SHORT)?,
-            ticks_per_second: 1_000_000,
-            offset_seconds: 0,
-            origin: None,
-            dropped: 0,
+        let parser = match self.is_big_endian {
+            true => parse_unknownblock_be,
+            false => parse_unknownblock_le,
         };
-        for (code, value) in options(self.order, body, 8) {
-            match (code, value) {
-                (option::INTERFACE_NAME, _) => interface.origin = Origin::from_name(value),
-                (option::INTERFACE_TIME_RESOLUTION, &[resolution]) => {
-                    let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
-                    interface.ticks_per_second = base
-                        .checked_pow(u32::from(resolution & 0x7f))
-                        .ok_or("an interface's time resolution is out of range")?;
-                }
-                (option::INTERFACE_TIME_OFFSET, _) => {
-                    interface.offset_seconds = self.order.u64(value, 0).unwrap_or(0) as i64;
-                }
-                _ => {}
+        Parsed::by(parser, bytes, |block| {
+            if block.block_len1 != block.block_len2 {
+                return Err("a block's two lengths differ");
             }
-        }
-        self.interfaces.push(interface);
-        Ok(())
-    }
-
-    /// An interface's counts are totals since the start of its section.
-    fn note_statistics(&mut self, body: &[u8]) {
-        let order = self.order;
-        let interface = order
-            .u32(body, 0)
-            .and_then(|index| self.interfaces.get_mut(index as usize));
-        let total = options(order, body, 12)
-            .find(|(code, _)| *code == option::STATISTICS_DROPPED)
-            .and_then(|(_, value)| order.u64(value, 0));
-        if let (Some(interface), Some(total)) = (interface, total) {
-            let new = total.saturating_sub(interface.dropped);
-            interface.dropped += new;
-            self.dropped = self.dropped.saturating_add(new);
-        }
+            Ok(u32::from_le_bytes(self.reorder(block.block_type.to_le_bytes())))
+        })
     }
 
     #[inline]
-    fn frame(&self, kind: u32, body: &[u8]) -> Result<Frame, &'static str> {
-        let word = |offset| self.order.u32(body, offset).ok_or(TOO_SHORT);
-        let (index, ticks, start, captured);
-        if kind == block::SIMPLE_PACKET {
-            (index, ticks, start) = (0, None, 4);
-            captured = (word(0)? as usize).min(body.len() - start);
-        } else {
-            index = match kind {
-                block::OBSOLETE_PACKET => self.order.u16(body, 0).ok_or(TOO_SHORT)?.into(),
-                _ => word(0)?,
-            };
-            ticks = Some(u64::from(word(4)?) << 32 | u64::from(word(8)?));
-            (start, captured) = (20, word(12)? as usize);
-        }
-        if start + captured > body.len() {
-            return Err(TOO_SHORT);
-        }
-        let interface = self
-            .interfaces
-            .get(index as usize)
-            .ok_or("a packet names an interface that was not described")?;
-        let mut frame = Frame {
-            link_type: interface.link_type,
-            time_ns: ticks.map(|ticks| interface.time_ns(ticks)),
-            direction: None,
-            origin: interface.origin,
-            lost: None,
-            record_length: body.len() + FRAMING_SIZE,
-            data: BODY + start..BODY + start + captured,
-        };
-        for (code, value) in options(self.order, body, start + captured.next_multiple_of(4)) {
-            match code {
-                option::PACKET_FLAGS => {
-                    frame.direction = match self.order.u32(value, 0).map(|flags| flags & 3) {
-                        Some(INBOUND) => Some(Direction::Received),
-                        Some(OUTBOUND) => Some(Direction::Sent),
-                        _ => None,
-                    };
-                }
-                option::PACKET_DROP_COUNT => frame.lost = self.order.u64(value, 0),
-                _ => {}
+    fn read_block(&mut self, kind: u32, bytes: &[u8]) -> Result<Option<Entry>, &'static str> {
+        match kind {
+            EPB_MAGIC | SPB_MAGIC | IDB_MAGIC | ISB_MAGIC => {}
+            OBSOLETE_PACKET => return self.read_obsolete_packet(bytes),
+            SJE_MAGIC | CB_MAGIC | DCB_MAGIC => return Ok(Some(Entry::NumberedBlock(kind))),
+            SHB_MAGIC => {
+                self.interfaces.clear();
+                return Ok(None);
             }
+            _ => return Ok(None),
         }
-        Ok(frame)
+        let parser = match self.is_big_endian {
+            true => parse_block_be,
+            false => parse_block_le,
+        };
+        let frame = match &parser(bytes).map_err(|_| MALFORMED)?.1 {
+            Block::EnhancedPacket(packet) => self.frame(bytes, packet)?,
+            Block::SimplePacket(packet) => self.interface(0)?.frame(bytes, packet.packet_data()),
+            Block::InterfaceDescription(description) => return self.add_interface(description),
+            Block::InterfaceStatistics(statistics) => {
+                self.add_statistics(statistics);
+                return Ok(None);
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Entry::Frame(frame)))
+    }
+
+    /// The parser lacks this block. It is an enhanced packet block but for its type, and for an
+    /// interface number of 16 bits.
+    #[cold]
+    fn read_obsolete_packet(&mut self, bytes: &[u8]) -> Result<Option<Entry>, &'static str> {
+        let mut block = bytes.to_vec();
+        let [kind, _length, interface, ..] = block.as_chunks_mut().0 else {
+            return Err(MALFORMED);
+        };
+        let number = u16::from_le_bytes(self.reorder([interface[0], interface[1]]));
+        *kind = self.reorder(EPB_MAGIC.to_le_bytes());
+        *interface = self.reorder(u32::from(number).to_le_bytes());
+        self.read_block(EPB_MAGIC, &block)
+    }
+
+    fn add_interface(
+        &mut self,
+        description: &InterfaceDescriptionBlock<'_>,
+    ) -> Result<Option<Entry>, &'static str> {
+        if self.interfaces.len() == MAX_INTERFACES {
+            return Err("a section has more than 65536 interfaces");
+        }
+        let options = &description.options;
+        let resolution = description.if_tsresol;
+        let base: u64 = if resolution & 0x80 == 0 { 10 } else { 2 };
+        let number = self.interfaces_in_file;
+        self.interfaces_in_file = number.saturating_add(1);
+        self.interfaces.push(Interface {
+            number,
+            link_type: description.linktype.0 as u16,
+            ticks_per_second: (base.checked_pow((resolution & 0x7f).into()))
+                .ok_or("an interface's time resolution is out of range")?,
+            offset_seconds: (self.number(options, OptionCode::IfTsoffset))
+                .map_or(0, i64::from_le_bytes),
+            origin: values(options, OptionCode::IfName).find_map(Origin::from_name),
+            dropped: 0,
+        });
+        let note = values(options, OptionCode::Comment).find_map(Note::from_comment);
+        Ok(note.map(|note| Entry::InterfaceNote(number, note.into())))
+    }
+
+    /// An interface's counts are totals since the start of its section.
+    fn add_statistics(&mut self, statistics: &InterfaceStatisticsBlock<'_>) {
+        let total = self.number(&statistics.options, OptionCode::IsbIfDrop);
+        let Some(interface) = self.interfaces.get_mut(statistics.if_id as usize) else {
+            return;
+        };
+        let time_ns = interface.time_ns(ticks(statistics.ts_high, statistics.ts_low));
+        self.end_time_ns = self.end_time_ns.max(Some(time_ns));
+        let new = (total.map_or(0, u64::from_le_bytes)).saturating_sub(interface.dropped);
+        interface.dropped += new;
+        self.dropped = self.dropped.saturating_add(new);
+    }
+
+    #[inline]
+    fn frame(&self, block: &[u8], packet: &EnhancedPacketBlock<'_>) -> Result<Frame, &'static str> {
+        let interface = self.interface(packet.if_id)?;
+        let flags = self.number(&packet.options, PACKET_FLAGS);
+        Ok(Frame {
+            time_ns: interface.time_ns(ticks(packet.ts_high, packet.ts_low)),
+            direction: flags.map(u32::from_le_bytes).and_then(Direction::from_flags),
+            lost: (self.number(&packet.options, PACKET_DROP_COUNT)).map(u64::from_le_bytes),
+            ..interface.frame(block, packet.packet_data())
+        })
+    }
+
+    #[inline]
+    fn interface(&self, index: u32) -> Result<&Interface, &'static str> {
+        (self.interfaces.get(index as usize))
+            .ok_or("a packet names an interface that was not described")
+    }
+
+    /// The little-endian bytes of a numeric option. The parser's own accessors take every section
+    /// for little-endian.
+    #[inline]
+    fn number<const N: usize>(
+        &self,
+        options: &[PcapNGOption<'_>],
+        code: OptionCode,
+    ) -> Option<[u8; N]> {
+        let bytes = values(options, code).next()?.try_into().ok()?;
+        Some(self.reorder(bytes))
+    }
+
+    /// Converts between the section's byte order and little-endian.
+    #[inline]
+    fn reorder<const N: usize>(&self, mut bytes: [u8; N]) -> [u8; N] {
+        if self.is_big_endian {
+            bytes.reverse();
+        }
+        bytes
     }
 }
 
-/// The options from `offset` on, as far as they are well formed.
 #[inline]
-fn options(order: Order, body: &[u8], mut offset: usize) -> impl Iterator<Item = (u16, &[u8])> {
-    iter::from_fn(move || {
-        let code = order
-            .u16(body, offset)
-            .filter(|&code| code != option::END)?;
-        let length = usize::from(order.u16(body, offset + 2)?);
-        let value = body.get(offset + 4..offset + 4 + length)?;
-        offset += 4 + length.next_multiple_of(4);
-        Some((code, value))
-    })
+fn ticks(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+#[inline]
+fn values<'a>(
+    options: &'a [PcapNGOption<'_>],
+    code: OptionCode,
+) -> impl Iterator<Item = &'a [u8]> {
+    let matching = options.iter().filter(move |option| option.code == code);
+    matching.filter_map(|option| option.as_bytes().ok())
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use ib_capture::{Input, Reader};
+use ib_capture::{Input, Link, Reader};
 use ib_wire::UdHeader;
 use mlx4_abi::bus::{
     Address, COMPLETION_SENT, GlobalRoute, MAD_SIZE, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED,
@@ -55,7 +55,7 @@ fn forward(capture: &mut Reader<'_>, output: &mut dyn Write) -> Result<()> {
         };
         let Some(mad) = packet
             .management()
-            .filter(|mad| mad.payload.len() <= MAD_SIZE)
+            .filter(|mad| packet.link == Link::InfiniBand && mad.payload.len() <= MAD_SIZE)
         else {
             others += 1;
             continue;
