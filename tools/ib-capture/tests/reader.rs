@@ -170,7 +170,10 @@ fn every_form_gives_the_same_packets() {
     for File { bytes, ends } in forms() {
         let (head, tail) = bytes.split_at(ends[0] + 3);
         let joined = [gzip, zstd, lz4].map(|compress| [compress(head), compress(tail)].concat());
-        let piped = joined.iter().chain([&bytes]).map(|file| read(ByteByByte(file)));
+        let piped = joined
+            .iter()
+            .chain([&bytes])
+            .map(|file| read(ByteByByte(file)));
         for (packets, end) in piped.chain([read(&bytes[..])]) {
             assert_eq!((packets, end.ok()), (expected(3), Some(())));
         }
@@ -215,7 +218,10 @@ fn a_compressed_file_cut_anywhere_is_never_taken_for_a_shorter_whole_one() {
         for length in 8..tail.len() {
             let (packets, end) = read(&[&head, &tail[..length]].concat()[..]);
             assert!(!packets.is_empty() && expected(3).starts_with(&packets));
-            assert!(packets.len() == 3 || matches!(end, Err(Error::CutOff { .. })), "{length} of {tail:x?}: {end:?}");
+            assert!(
+                packets.len() == 3 || matches!(end, Err(Error::CutOff { .. })),
+                "{length} of {tail:x?}: {end:?}"
+            );
         }
     }
 }

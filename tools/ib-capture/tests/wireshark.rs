@@ -26,9 +26,14 @@ fn mads(file: impl AsRef<Path>) -> Vec<String> {
     while let Some(packet) = reader.next_packet().unwrap() {
         if let Some(datagram) = packet.management() {
             let mad = Mad::from_payload(datagram.payload).unwrap();
-            let (seconds, rest) = (packet.time_ns / 1_000_000_000, packet.time_ns % 1_000_000_000);
+            let (seconds, rest) = (
+                packet.time_ns / 1_000_000_000,
+                packet.time_ns % 1_000_000_000,
+            );
             let (frame, tid, attribute) = (packet.frame, mad.tid(), mad.attribute());
-            mads.push(format!("{frame},{seconds}.{rest:09},{tid:#018x},{attribute:#06x}"));
+            mads.push(format!(
+                "{frame},{seconds}.{rest:09},{tid:#018x},{attribute:#06x}"
+            ));
         }
     }
     mads
@@ -73,13 +78,23 @@ fn version_2(vlans: usize, is_ipv6: bool, port: u16, tid: u64) -> Vec<u8> {
         _ => with_ip!(ethernet.double_vlan(vlan, vlan)),
     };
     let mut frame = Vec::new();
-    ip.udp(49152, port).write(&mut frame, &transport(tid)).unwrap();
+    ip.udp(49152, port)
+        .write(&mut frame, &transport(tid))
+        .unwrap();
     frame
 }
 
 fn version_1(tags: &[u8], tid: u64) -> Vec<u8> {
     let grh = b"\x89\x15\x60\0\0\0\x01\x18\x1b\x01";
-    [&[2; 12], tags, grh, &address(1), &address(2), &transport(tid)].concat()
+    [
+        &[2; 12],
+        tags,
+        grh,
+        &address(1),
+        &address(2),
+        &transport(tid),
+    ]
+    .concat()
 }
 
 #[test]
@@ -125,7 +140,9 @@ fn roce_is_found_behind_any_tags_and_the_rest_is_counted() {
             (Link::RoceV2, "2001:db8::1 2001:db8::2".into()),
         ]
     );
-    let passed_over = reader.passed_over().map(|(kind, count)| format!("{count} of {kind}"));
+    let passed_over = reader
+        .passed_over()
+        .map(|(kind, count)| format!("{count} of {kind}"));
     assert_eq!(Vec::from_iter(passed_over), ["2 of link type 1 (Ethernet)"]);
 }
 
@@ -133,8 +150,18 @@ fn roce_is_found_behind_any_tags_and_the_rest_is_counted() {
 fn roce_is_found_in_raw_ip_and_in_what_tcpdump_writes_for_any_interface() {
     let ethernet = version_2(0, false, 4791, 9);
     let (ether_type, ip) = ethernet[12..].split_at(2);
-    let cooked = [b"\0\0\0\x01\0\x06\x02\x02\x02\x02\x02\x02\0\0", ether_type, ip].concat();
-    let cooked_2 = [ether_type, b"\0\0\0\0\0\x02\0\x01\0\x06\x02\x02\x02\x02\x02\x02\0\0", ip].concat();
+    let cooked = [
+        b"\0\0\0\x01\0\x06\x02\x02\x02\x02\x02\x02\0\0",
+        ether_type,
+        ip,
+    ]
+    .concat();
+    let cooked_2 = [
+        ether_type,
+        b"\0\0\0\0\0\x02\0\x01\0\x06\x02\x02\x02\x02\x02\x02\0\0",
+        ip,
+    ]
+    .concat();
     for (link_type, frame) in [(101, ip.to_vec()), (113, cooked), (276, cooked_2)] {
         let file = pcap(link_type, &[frame]);
         let expected = tshark(&file, "infiniband.mad", &FIELDS);
@@ -153,6 +180,10 @@ fn erf_captures_that_are_merged_into_pcapng_keep_their_times() {
     for input in [Path::new(&sweep), bare.path()] {
         let merged = mads(convert(r#"mergecap -a -F pcapng -w - "$1" "$1""#, input));
         let ours = merged.iter().map(|mad| mad.split(',').nth(1).unwrap());
-        assert_eq!(Vec::from_iter(ours), [&times[..], &times].concat(), "{input:?}");
+        assert_eq!(
+            Vec::from_iter(ours),
+            [&times[..], &times].concat(),
+            "{input:?}"
+        );
     }
 }

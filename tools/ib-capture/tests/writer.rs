@@ -88,9 +88,15 @@ fn tshark_reads_the_port_direction_time_and_drops() {
 fn a_key_is_written_only_on_request() {
     let keys_in = |file: NamedTempFile| {
         let bytes = fs::read(file).unwrap();
-        (bytes.windows(8).filter(|window| *window == KEY.to_be_bytes())).count()
+        (bytes
+            .windows(8)
+            .filter(|window| *window == KEY.to_be_bytes()))
+        .count()
     };
-    assert_eq!([Keys::Masked, Keys::Shown].map(capture).map(keys_in), [0, 3]);
+    assert_eq!(
+        [Keys::Masked, Keys::Shown].map(capture).map(keys_in),
+        [0, 3]
+    );
     assert_eq!([Keys::Masked, Keys::Shown].map(wire).map(keys_in), [0, 1]);
 }
 
@@ -98,16 +104,16 @@ fn a_key_is_written_only_on_request() {
 #[test]
 fn the_icrc_covers_the_masked_packet() {
     for file in [capture(Keys::Masked), wire(Keys::Masked)] {
-    let mut reader = Reader::open(file.path()).unwrap();
-    let packet = reader.next_packet().unwrap().unwrap();
-    let (covered, icrc) = packet.data.split_at(284);
-    let mut covered = covered.to_vec();
-    covered[0] |= 0xf0;
-    covered[12] = 0xff;
-    let mut crc = flate2::Crc::new();
-    crc.update(&covered);
-    assert_eq!(icrc[..4], crc.sum().to_le_bytes());
-}
+        let mut reader = Reader::open(file.path()).unwrap();
+        let packet = reader.next_packet().unwrap().unwrap();
+        let (covered, icrc) = packet.data.split_at(284);
+        let mut covered = covered.to_vec();
+        covered[0] |= 0xf0;
+        covered[12] = 0xff;
+        let mut crc = flate2::Crc::new();
+        crc.update(&covered);
+        assert_eq!(icrc[..4], crc.sum().to_le_bytes());
+    }
 }
 
 #[test]
@@ -131,7 +137,10 @@ fn the_reader_recovers_what_was_written() {
             (Some(FIRST), Some(Direction::Received), 2, 0),
         ]
     );
-    assert_eq!((reader.lost(), reader.end_time_ns()), (7, Some(TIME_NS + 3)));
+    assert_eq!(
+        (reader.lost(), reader.end_time_ns()),
+        (7, Some(TIME_NS + 3))
+    );
 }
 
 #[test]
@@ -148,7 +157,11 @@ fn wireshark_shows_notes_and_its_tools_keep_them() {
     writer.write_note(TIME_NS, &event).unwrap();
     writer.finish(TIME_NS).unwrap();
     assert_eq!(
-        tshark(&file, "!_ws.malformed", &["frame.interface_name", "frame.comment"]),
+        tshark(
+            &file,
+            "!_ws.malformed",
+            &["frame.interface_name", "frame.comment"]
+        ),
         ["mlx4_bus[3] port 2,Port\u{a0}Down"]
     );
 
@@ -166,5 +179,8 @@ fn wireshark_shows_notes_and_its_tools_keep_them() {
     let both = [(0, at_start), (TIME_NS, event)];
     assert_eq!(notes(&file), both);
     assert_eq!(notes(&convert(r#"editcap "$1" -"#, &file)), both);
-    assert_eq!(notes(&convert(r#"editcap -F nsecpcap "$1" -"#, &file)), both[1..]);
+    assert_eq!(
+        notes(&convert(r#"editcap -F nsecpcap "$1" -"#, &file)),
+        both[1..]
+    );
 }

@@ -41,7 +41,11 @@ impl NewFile {
     pub fn create(path: &Path) -> io::Result<Self> {
         let is_new = fs::symlink_metadata(path).is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
         let mut options = File::options();
-        let file = options.write(true).create(true).truncate(false).open(path)?;
+        let file = options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
         let (file, state) = match file.metadata() {
             Ok(old) if old.is_file() && old.len() > 0 => {
                 let (new, state) = Self::beside(path)?;
@@ -64,7 +68,9 @@ impl NewFile {
         // A symbolic link stays, and the file that it names is replaced.
         let old = fs::canonicalize(path)?;
         let folder = old.parent().unwrap_or(&old);
-        let new = tempfile::Builder::new().prefix(".new").tempfile_in(folder)?;
+        let new = tempfile::Builder::new()
+            .prefix(".new")
+            .tempfile_in(folder)?;
         let (file, temporary) = new.into_parts();
         Ok((file, State::Beside { temporary, old }))
     }

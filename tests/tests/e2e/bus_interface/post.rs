@@ -101,7 +101,7 @@ fn zero_to_four_segments_are_gathered_and_padded() -> Result<()> {
 fn tshark_reads_the_route_and_the_immediate_data_that_were_asked_for() -> Result<()> {
     let (bench, directory) = (Bench::new(), tempfile::tempdir()?);
     let path = directory.path().join("wire.pcap");
-    let wire = WireFile::create(&path, &bench.machine)?;
+    let wire = WireFile::create(&path, &bench.machine, ib_mad::Keys::Shown)?;
     let mut work = Work {
         immediate: 0x0102_0304,
         ..bench.work(1)

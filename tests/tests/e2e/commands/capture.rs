@@ -256,3 +256,28 @@ fn a_file_that_cannot_be_written_is_named() {
         );
     }
 }
+
+#[test]
+fn the_wire_file_holds_a_key_only_if_asked() {
+    for (option, key) in [
+        ("", "0x2a2a2a2a2a2a2a2a"),
+        ("--show-keys", "0x00000000005ec2e7"),
+    ] {
+        let run = Run::new().options(option);
+        let run = run
+            .script("mlx4ctl smp NodeInfo 0,1 --m-key 0x5ec2e7 -t 20000")
+            .success();
+        let keys = read(&run.wire(), ["infiniband.smplid.mkey"]);
+        assert_eq!(keys, [[key]]);
+    }
+}
+
+#[test]
+fn an_old_wire_file_stays_until_a_packet_is_sent() {
+    let run = |script| Run::new().file("wire.pcap", "old").script(script).success();
+    let idle = run(":");
+    assert_eq!(idle.read("wire.pcap"), "old");
+    assert!(idle.stderr.contains("left as it was"), "{}", idle.stderr);
+    let busy = run("mlx4ctl smp NodeInfo 0,1 -t 20000");
+    assert_eq!(packets(&busy.wire()).len(), 1);
+}

@@ -206,7 +206,7 @@ fn post_keeps_the_service_level_the_grh_and_the_payload() {
     // A bare ERF record: time, type 21, flags, and the lengths of the record and the packet.
     let erf = b"\0\0\0\0\0\0\0\x60\x15\x04\x01\x58\0\0\x01\x48";
     let capture = [erf.as_slice(), &packet::build(&address, &mad.0)].concat();
-    let run = Run::new().file("grh.erf", capture);
+    let run = Run::new().options("--show-keys").file("grh.erf", capture);
     let run = run.script("mlx4sim post grh.erf").success();
 
     let expected = [

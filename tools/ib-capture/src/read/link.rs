@@ -30,7 +30,9 @@ pub(super) fn content(frame: &mut Frame, bytes: &[u8], route: &mut Grh) -> Conte
     let kind = FrameKind::Pcap(frame.link_type);
     let header = match (frame.link_type, bytes.first_chunk()) {
         (FrameKind::PCAP_ERF, Some(header)) => erf::Header(*header),
-        (FrameKind::PCAP_INFINIBAND, _) => return Content::Packet(Link::InfiniBand, 0..bytes.len()),
+        (FrameKind::PCAP_INFINIBAND, _) => {
+            return Content::Packet(Link::InfiniBand, 0..bytes.len());
+        }
         (other, _) => {
             return find_roce(Linktype(other.into()), bytes, 0, route)
                 .unwrap_or(Content::Other(kind));

@@ -118,7 +118,9 @@ impl Pcapng {
             if block.block_len1 != block.block_len2 {
                 return Err("a block's two lengths differ");
             }
-            Ok(u32::from_le_bytes(self.reorder(block.block_type.to_le_bytes())))
+            Ok(u32::from_le_bytes(
+                self.reorder(block.block_type.to_le_bytes()),
+            ))
         })
     }
 
@@ -210,7 +212,9 @@ impl Pcapng {
         let flags = self.number(&packet.options, PACKET_FLAGS);
         Ok(Frame {
             time_ns: interface.time_ns(ticks(packet.ts_high, packet.ts_low)),
-            direction: flags.map(u32::from_le_bytes).and_then(Direction::from_flags),
+            direction: flags
+                .map(u32::from_le_bytes)
+                .and_then(Direction::from_flags),
             lost: (self.number(&packet.options, PACKET_DROP_COUNT)).map(u64::from_le_bytes),
             ..interface.frame(block, packet.packet_data())
         })
@@ -250,10 +254,7 @@ fn ticks(high: u32, low: u32) -> u64 {
 }
 
 #[inline]
-fn values<'a>(
-    options: &'a [PcapNGOption<'_>],
-    code: OptionCode,
-) -> impl Iterator<Item = &'a [u8]> {
+fn values<'a>(options: &'a [PcapNGOption<'_>], code: OptionCode) -> impl Iterator<Item = &'a [u8]> {
     let matching = options.iter().filter(move |option| option.code == code);
     matching.filter_map(|option| option.as_bytes().ok())
 }

@@ -75,6 +75,9 @@ pub struct Options {
     /// Write a pcap of every packet that the cards take from their send queues
     #[arg(long, value_name = "FILE")]
     pub wire: Option<PathBuf>,
+    /// Leave the management keys in the --wire file, where they are otherwise masked
+    #[arg(long, requires = "wire")]
+    pub show_keys: bool,
     /// cmd=NAME:status=N, cmd=NAME:hang, cmd=NAME:vanish, or alloc=N for the Nth allocation
     #[arg(long, value_name = "SPEC", value_parser = Fault::parse)]
     fault: Vec<Fault>,

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use ib_mad::Keys;
 use mlx4sim::{Machine, WireFile};
 
 use super::Options;
@@ -34,9 +35,13 @@ impl Outputs {
             }
         });
 
+        let keys = match options.show_keys {
+            true => Keys::Shown,
+            false => Keys::Masked,
+        };
         let wire = match &options.wire {
             Some(path) => Some(
-                WireFile::create(path, machine)
+                WireFile::create(path, machine, keys)
                     .with_context(|| format!("--wire {}", path.display()))?,
             ),
             None => {
@@ -74,6 +79,14 @@ impl Outputs {
                 bail!("writing the debug log: {error}")
             }
             _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Outputs {
+    fn drop(&mut self) {
+        if self.wire.as_ref().is_some_and(WireFile::keeps_old_file) {
+            note("no packet was sent, so the --wire file was left as it was");
         }
     }
 }
