@@ -6,6 +6,8 @@ use crate::Clock;
 
 /// The period of Windows' clock interrupt. Timeouts and timers expire only on it.
 const TICK: Duration = Duration::from_micros(15_625);
+/// Its period while a high-resolution timer is about to expire.
+const FAST_TICK: Duration = Duration::from_millis(1);
 /// The system time at which a manual clock boots, as seconds since 1970: the start of 2025.
 const MANUAL_BOOT: Duration = Duration::from_secs(1_735_689_600);
 /// From 1601, where Windows counts from, to 1970.
@@ -49,9 +51,16 @@ impl SimulatedClock {
 
     /// The first clock interrupt that is at least `time` away.
     pub fn tick_after(&self, time: Duration) -> Duration {
-        let due = (self.now + time)
-            .as_nanos()
-            .next_multiple_of(TICK.as_nanos());
+        self.round_up(time, TICK)
+    }
+
+    /// The same for a high-resolution timer.
+    pub fn fast_tick_after(&self, time: Duration) -> Duration {
+        self.round_up(time, FAST_TICK)
+    }
+
+    fn round_up(&self, time: Duration, tick: Duration) -> Duration {
+        let due = (self.now + time).as_nanos().next_multiple_of(tick.as_nanos());
         Duration::from_nanos(due.try_into().unwrap_or(u64::MAX))
     }
 

@@ -253,3 +253,22 @@ fn a_fault_strikes_the_nth_call_once() {
     assert_eq!(kernel.clear_faults(), ["ExAllocatePool2"; 2]);
     assert_eq!(run(&kernel, three).unwrap(), 111);
 }
+
+#[test]
+fn a_high_resolution_timer_does_not_wait_for_the_clock_tick() {
+    let kernel = started(&[("Deferred", |d, _| d.words[0].push(1))]);
+    run(&kernel, |d| {
+        let config = [40, super::driver::callback("Deferred"), 0, 0, 1];
+        let attributes = d.attributes(d.device.get());
+        for timer in [d.timer(0), d.create("WdfTimerCreate", &[at(&config), at(&attributes)])] {
+            d.wdf("WdfTimerStart", &[timer, 30_000u64.wrapping_neg()]);
+        }
+        0
+    })
+    .unwrap();
+    let fired = [2, 3, 16].map(|ms| {
+        kernel.advance(Duration::from_millis(ms)).unwrap();
+        run(&kernel, |d| d.words[0].get()).unwrap()
+    });
+    assert_eq!(fired, [0, 1, 11]);
+}

@@ -14,6 +14,8 @@ use crate::{Irql, memory, nt};
 const CONFIG_SIZE: usize = 40;
 const EVT_TIMER: usize = 8;
 const PERIOD: usize = 16;
+const TOLERABLE_DELAY: usize = 24;
+const USE_HIGH_RESOLUTION: usize = 32;
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("WdfTimerCreate", Irql::DISPATCH, create)
@@ -31,6 +33,18 @@ pub const FUNCTIONS: &[Function] = &[
 struct Timer {
     routine: Routine,
     period: Duration,
+    high_resolution: bool,
+}
+
+impl Timer {
+    /// When it fires, if it is started now.
+    fn due(&self, state: &State, time: Duration) -> Duration {
+        if self.high_resolution {
+            state.clock.fast_tick_after(time)
+        } else {
+            state.clock.tick_after(time)
+        }
+    }
 }
 
 impl Kind for Timer {
@@ -62,7 +76,14 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
         function: config.pointer(EVT_TIMER),
         irql,
     };
-    let handle = state.create_object(Timer { routine, period }, attributes.parent(), attributes)?;
+    let high_resolution = config.flag(USE_HIGH_RESOLUTION);
+    ensure!(
+        !high_resolution || config.u32(TOLERABLE_DELAY) == 0,
+        Parameter,
+        "a high-resolution timer tolerates no delay"
+    );
+    let timer = Timer { routine, period, high_resolution };
+    let handle = state.create_object(timer, attributes.parent(), attributes)?;
     memory::write_u64(call.arg(2), handle).and(SUCCESS)
 }
 
@@ -86,13 +107,9 @@ fn start(state: &mut State, call: &Call) -> Step<u64> {
     let handle = call.arg(0);
     let was_running = cancel(state, handle)?;
     if !state.wdf.object(handle)?.dying {
-        arm(
-            state,
-            handle,
-            state
-                .clock
-                .tick_after(nt::timeout_from_units(call.arg(1) as i64)?),
-        );
+        let timer = *state.wdf.get::<Timer>(handle)?;
+        let due = timer.due(state, nt::timeout_from_units(call.arg(1) as i64)?);
+        arm(state, handle, due);
     }
     Ok(was_running.into())
 }
@@ -116,14 +133,14 @@ impl State {
                 arm(self, handle, due);
                 continue;
             }
-            let Timer { routine, period } = *self.wdf.get(handle)?;
+            let timer @ Timer { routine, period, .. } = *self.wdf.get(handle)?;
             self.defer(handle, routine, u64::MAX)?;
             if !period.is_zero() {
                 let next = Some(due + period).filter(|&next| next > now);
                 arm(
                     self,
                     handle,
-                    next.unwrap_or_else(|| self.clock.tick_after(period)),
+                    next.unwrap_or_else(|| timer.due(self, period)),
                 );
             }
         }
