@@ -60,7 +60,9 @@ impl SimulatedClock {
     }
 
     fn round_up(&self, time: Duration, tick: Duration) -> Duration {
-        let due = (self.now + time).as_nanos().next_multiple_of(tick.as_nanos());
+        let due = (self.now + time)
+            .as_nanos()
+            .next_multiple_of(tick.as_nanos());
         Duration::from_nanos(due.try_into().unwrap_or(u64::MAX))
     }
 

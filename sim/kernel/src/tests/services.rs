@@ -260,7 +260,10 @@ fn a_high_resolution_timer_does_not_wait_for_the_clock_tick() {
     run(&kernel, |d| {
         let config = [40, super::driver::callback("Deferred"), 0, 0, 1];
         let attributes = d.attributes(d.device.get());
-        for timer in [d.timer(0), d.create("WdfTimerCreate", &[at(&config), at(&attributes)])] {
+        for timer in [
+            d.timer(0),
+            d.create("WdfTimerCreate", &[at(&config), at(&attributes)]),
+        ] {
             d.wdf("WdfTimerStart", &[timer, 30_000u64.wrapping_neg()]);
         }
         0

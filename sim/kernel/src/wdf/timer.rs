@@ -82,7 +82,11 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
         Parameter,
         "a high-resolution timer tolerates no delay"
     );
-    let timer = Timer { routine, period, high_resolution };
+    let timer = Timer {
+        routine,
+        period,
+        high_resolution,
+    };
     let handle = state.create_object(timer, attributes.parent(), attributes)?;
     memory::write_u64(call.arg(2), handle).and(SUCCESS)
 }
@@ -133,7 +137,9 @@ impl State {
                 arm(self, handle, due);
                 continue;
             }
-            let timer @ Timer { routine, period, .. } = *self.wdf.get(handle)?;
+            let timer @ Timer {
+                routine, period, ..
+            } = *self.wdf.get(handle)?;
             self.defer(handle, routine, u64::MAX)?;
             if !period.is_zero() {
                 let next = Some(due + period).filter(|&next| next > now);
