@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::KMDF_VERSION;
 use super::wdk_headers::{WdkHeaders, case_insensitive_overlay};
 use crate::process::{Run, command};
-use crate::setup::{self, quote};
+use crate::setup::{self, Release, quote};
 use crate::{files, paths};
 
 /// The kit of Windows 10 2004, the first with KMDF 1.31. Here it only names folders.
@@ -80,10 +80,14 @@ fn mingw_flags() -> Result<Vec<String>> {
     let mut flags = [
         "--target=x86_64-w64-mingw32",
         "-fno-ms-compatibility",
+        // Leaves out a header of clang's, with a type that is both packed and aligned.
         "-D__AMXINTRIN_H",
     ]
     .map(String::from)
     .to_vec();
+    if Release::running()? == Release::Trixie {
+        flags.push("-D__AMX_COMPLEXINTRIN_H".into());
+    }
     for folder in [
         "usr/share/mingw-w64/include/ddk",
         "usr/share/mingw-w64/include",

@@ -76,6 +76,10 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
                     .argument(folder.join(firmware).display());
             }
             each(&qemu, "usr/bin", &["qemu-system-x86_64"])?;
+            if Release::running()? == Release::Trixie {
+                // The judge looks for it where Debian 12 has it.
+                files::link(Path::new("../usr/bin/busybox"), &folder.join("bin/busybox"))?;
+            }
             each(&Launcher::default(), "bin", &["busybox"])
         }
     }

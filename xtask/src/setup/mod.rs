@@ -16,7 +16,7 @@ use clap::ValueEnum;
 
 pub use self::debian::{find, library_path};
 pub use self::launcher::{clang_headers, quote};
-use self::release::Release;
+pub use self::release::Release;
 use crate::{files, paths};
 
 /// Debian packages that are fetched together.
