@@ -1,7 +1,7 @@
 //! InfiniBand management datagrams (MADs): names, fields and key masking.
 //!
 //! Tables describe each class and attribute. The same rows drive the text and the masking, so a
-//! field marked as a key is hidden in both. Nothing here allocates or panics.
+//! field marked as a key is hidden in both. Nothing here panics, and only [`service`] allocates.
 //!
 //! ```
 //! use ib_mad::{Keys, Mad, attribute, class};
@@ -31,6 +31,8 @@
     )
 )]
 
+extern crate alloc;
+
 mod bits;
 pub mod codes;
 mod field;
@@ -41,7 +43,9 @@ mod node_info;
 mod port_info;
 mod rmpp;
 mod role;
+pub mod route;
 mod schema;
+pub mod service;
 mod sink;
 mod summary;
 mod tables;
@@ -55,7 +59,7 @@ pub use mad::{
 };
 pub use node_info::NodeInfo;
 pub use port_info::{PhysicalState, PortInfo, PortState, capability};
-pub use rmpp::Rmpp;
+pub use rmpp::{Rmpp, Segmentation};
 pub use role::Role;
 pub use sink::Sink;
 pub use summary::Summary;
