@@ -1,7 +1,7 @@
 //! Trace records as TraceLogging events.
 
 use ib_mad::Mad;
-use mlx4_trace::{Attachment, Cursor, Failure, Kind, Record, Tracer};
+use mlx4_trace::{Attachment, Cursor, Event, Failure, Kind, Record, Tracer};
 use tracelogging::{Level, define_provider, write_event};
 
 define_provider!(EVENTS, "Mlx4Bus");
@@ -88,6 +88,7 @@ fn write_record(record: &mut Record) {
     record.mask_keys();
     match record.kind() {
         Kind::Failed(failure) => write_failure(record, &failure),
+        Kind::Event(event) => write_adapter_event(record, &event),
         Kind::Send(..) | Kind::Receive(..) => write_packet(record),
     }
 }
@@ -137,4 +138,43 @@ fn write_failure(record: &Record, failure: &Failure) {
         u8_hex("VendorSyndrome", &failure.vendor_syndrome),
         str8("Cause", failure.cause()),
     );
+}
+
+fn write_adapter_event(record: &Record, event: &Event) {
+    let (slot, sequence, uptime_ns) = (record.slot(), record.sequence(), record.origin().uptime_ns);
+    match event {
+        Event::Port(change) => write_event!(
+            EVENTS,
+            "Port",
+            level(Warning),
+            keyword(TRACE),
+            u8("Slot", &slot),
+            u64("Sequence", &sequence),
+            u64("UptimeNs", &uptime_ns),
+            u8("Port", &change.port),
+            u8_hex("Changed", &change.changed.bits()),
+            str8("State", change.state.name()),
+            u16_hex("Lid", &change.lid),
+            u16_hex("SmLid", &change.sm_lid),
+        ),
+        Event::Failed(cause) => write_event!(
+            EVENTS,
+            "AdapterFailed",
+            level(Error),
+            keyword(TRACE),
+            u8("Slot", &slot),
+            u64("Sequence", &sequence),
+            u64("UptimeNs", &uptime_ns),
+            str8("Cause", cause.as_bytes()),
+        ),
+        Event::Restarted => write_event!(
+            EVENTS,
+            "AdapterRestarted",
+            level(Warning),
+            keyword(TRACE),
+            u8("Slot", &slot),
+            u64("Sequence", &sequence),
+            u64("UptimeNs", &uptime_ns),
+        ),
+    };
 }

@@ -1,6 +1,6 @@
 //! The values under `Parameters`. No failure here stops the driver. `PASSIVE_LEVEL`.
 
-use mlx4_trace::{Complaint, Setting, Settings, StatFlags};
+use mlx4_trace::{Setting, SettingError, Settings, StatFlags};
 use wdk_sys::STATUS_OBJECT_NAME_NOT_FOUND;
 
 use crate::log::Speaker;
@@ -16,7 +16,7 @@ const LONGEST_VALUE: usize = 512;
 
 /// What was wrong with each value at the last reading. A fault is reported once, not again for
 /// every adapter.
-static COMPLAINTS: SpinLock<[Option<Complaint>; Setting::ALL.len()]> = SpinLock::new([None; _]);
+static LAST_ERRORS: SpinLock<[Option<SettingError>; Setting::ALL.len()]> = SpinLock::new([None; _]);
 
 /// Reads every value, reports the bad ones and shows the result in `g_stat`.
 ///
@@ -31,12 +31,12 @@ pub fn load(driver: Driver, log: EventLog) -> Settings {
         None
     });
     for (index, setting) in Setting::ALL.into_iter().enumerate() {
-        let complaint = key
+        let error = key
             .as_ref()
             .and_then(|key| read(key, setting, &mut settings).err());
-        let before = COMPLAINTS.with(|all| core::mem::replace(all.get_mut(index)?, complaint));
-        if let Some(complaint) = complaint.filter(|_| complaint != before) {
-            warn(format_args!("{complaint}"));
+        let before = LAST_ERRORS.with(|all| core::mem::replace(all.get_mut(index)?, error));
+        if let Some(error) = error.filter(|_| error != before) {
+            warn(format_args!("{error}"));
         }
     }
     stat::show_settings(&settings);
@@ -63,7 +63,7 @@ fn read(
     key: &Key,
     setting: Setting,
     settings: &mut Settings,
-) -> core::result::Result<(), Complaint> {
+) -> core::result::Result<(), SettingError> {
     match key.read(setting.name(), &mut [0; LONGEST_VALUE]) {
         Ok(Value::Missing) => {}
         Ok(Value::Present { kind, data }) => settings.apply(setting, kind, data)?,

@@ -122,6 +122,8 @@ pub mod attribute {
     pub const PATH_RECORD: u16 = 0x0035;
     /// Subnet administration.
     pub const MC_MEMBER_RECORD: u16 = 0x0038;
+    /// Subnet administration.
+    pub const TRACE_RECORD: u16 = 0x0039;
     /// Communication management: REQ.
     pub const CONNECT_REQUEST: u16 = 0x0010;
     /// Communication management: MRA.

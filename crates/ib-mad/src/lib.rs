@@ -35,6 +35,7 @@ extern crate alloc;
 
 mod bits;
 pub mod codes;
+mod direction;
 mod field;
 mod layout;
 mod mad;
@@ -52,6 +53,7 @@ mod tables;
 mod value;
 
 pub use codes::{attribute, class, method, status};
+pub use direction::Direction;
 pub use field::{Field, Keys, MASK_BYTE, MAX_FIELD_LINE};
 pub use layout::Part;
 pub use mad::{

@@ -5,6 +5,9 @@ use crate::{Mad, Rmpp, attribute, class, method};
 
 /// Baseboard management answers a Send with a Send that has this bit in its modifier.
 const BASEBOARD_RESPONSE: u32 = 1;
+/// The bytes of a MAD in which CM's replies keep a status.
+const SERVICE_ID_STATUS: usize = 28;
+const ALTERNATE_PATH_STATUS: usize = 33;
 
 /// The part that a MAD plays in an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +75,24 @@ impl Mad {
     #[inline]
     pub fn expects_response(&self) -> bool {
         self.role() == Role::Request && !self.is_connection_message()
+    }
+
+    /// Whether the MAD refuses a request or ends an exchange in failure: it has a status, is a CM
+    /// reject or a CM reply with a status of its own, or stops or aborts an RMPP transfer.
+    #[inline]
+    pub fn is_error(&self) -> bool {
+        let has_status_at = |byte: usize| self.0.get(byte).is_some_and(|&status| status != 0);
+        self.status() != 0
+            || self.rmpp().is_some_and(|rmpp| rmpp.kind > Rmpp::ACK)
+            || (self.is_connection_message()
+                && match self.attribute() {
+                    attribute::CONNECT_REJECT => true,
+                    attribute::SERVICE_ID_REPLY => has_status_at(SERVICE_ID_STATUS),
+                    attribute::ALTERNATE_PATH_RESPONSE | attribute::SUGGEST_PATH_RESPONSE => {
+                        has_status_at(ALTERNATE_PATH_STATUS)
+                    }
+                    _ => false,
+                })
     }
 
     /// Whether this is one of CM's messages, which all use the Send method.

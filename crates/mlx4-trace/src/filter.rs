@@ -1,7 +1,10 @@
 //! Conditions that limit what an adapter records.
 
+use ib_mad::{Mad, attribute, class, method, status};
+use ib_wire::Lrh;
+
 use crate::Record;
-use crate::record::mark;
+use crate::head::mark;
 
 /// A record passes if it meets every condition that is set. A failed completion
 /// is tested only against the port and the QP.
@@ -17,9 +20,9 @@ pub struct Filter {
     pub method: Option<u8>,
     /// The attribute ID.
     pub attribute: Option<u16>,
-    /// The LID at the other end.
+    /// The source or the destination LID.
     pub lid: Option<u16>,
-    /// Only failed completions and MADs with a status other than 0.
+    /// Only failed completions and MADs that [report an error](Mad::is_error).
     pub errors_only: bool,
 }
 
@@ -61,8 +64,9 @@ impl Place {
     }
 }
 
-fn meets<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
-    wanted.is_none() || wanted == actual
+#[inline]
+fn meets<T: PartialEq>(wanted: Option<T>, actual: T) -> bool {
+    wanted.is_none_or(|wanted| wanted == actual)
 }
 
 impl Filter {
@@ -92,25 +96,69 @@ impl Filter {
 
     /// Whether `record` meets every condition.
     pub fn passes(&self, record: &Record) -> bool {
-        self.passes_exchange(record) && self.passes_packet(record)
-    }
-
-    /// The conditions on which a request and its reply agree.
-    pub(crate) fn passes_exchange(&self, record: &Record) -> bool {
-        let mad = record.mad();
-        meets(self.port, Some(record.head.port))
-            && meets(self.qp, Some(record.head.qp))
+        self.passes_place(record)
             && (record.has(mark::FAILED)
-                || (meets(self.class, mad.map(|mad| mad.class()))
-                    && meets(self.attribute, mad.map(|mad| mad.attribute()))
-                    && meets(self.lid, record.peer_lid())))
+                || match record.mad() {
+                    Some(mad) => self.passes_mad(mad) && self.passes_record_lids(record),
+                    None => !self.reads_mad() && self.passes_record_lids(record),
+                })
     }
 
-    /// The conditions that can part a request from its reply.
-    pub(crate) fn passes_packet(&self, record: &Record) -> bool {
-        let mad = record.mad();
-        record.has(mark::FAILED)
-            || (meets(self.method, mad.map(|mad| mad.method()))
-                && (!self.errors_only || mad.is_some_and(|mad| mad.status() != 0)))
+    /// Whether `mad` meets the conditions on its class, method, attribute and errors.
+    #[inline]
+    pub fn passes_mad(&self, mad: &Mad) -> bool {
+        meets(self.class, mad.class())
+            && meets(self.method, mad.method())
+            && meets(self.attribute, mad.attribute())
+            && (!self.errors_only || mad.is_error())
     }
+
+    /// Whether a packet with this header comes from or goes to the LID.
+    #[inline]
+    pub fn passes_lids(&self, lrh: &Lrh) -> bool {
+        meets(self.lid, lrh.source_lid) || meets(self.lid, lrh.destination_lid)
+    }
+
+    fn passes_record_lids(&self, record: &Record) -> bool {
+        self.lid.is_none() || (record.wire_header()).is_some_and(|it| self.passes_lids(&it.lrh))
+    }
+
+    fn passes_place(&self, record: &Record) -> bool {
+        meets(self.port, record.head.port) && meets(self.qp, record.head.qp)
+    }
+
+    fn reads_mad(&self) -> bool {
+        self.class.is_some()
+            || self.method.is_some()
+            || self.attribute.is_some()
+            || self.errors_only
+    }
+
+    /// Whether `record` may belong to an exchange of which some packet passes.
+    pub(crate) fn passes_exchange(&self, record: &Record) -> bool {
+        self.passes_place(record)
+            && record.mad().is_some_and(|mad| {
+                meets(self.class, mad.class())
+                    && (meets(self.attribute, mad.attribute()) || may_answer_another_attribute(mad))
+                    && (mad.is_directed() || self.passes_record_lids(record))
+            })
+    }
+
+    /// Whether `record` may pass while its reply does not.
+    pub(crate) fn parts_exchange(&self, record: &Record) -> bool {
+        self.method.is_some()
+            || self.errors_only
+            || (self.attribute.is_some() && record.mad().is_some_and(Mad::is_connection_message))
+    }
+}
+
+/// A CM reply is another attribute than its request, and so are a redirection and the replies to
+/// SA's GetMulti and GetTraceTable.
+fn may_answer_another_attribute(mad: &Mad) -> bool {
+    mad.is_connection_message()
+        || (mad.is_response()
+            && (mad.status() & status::REDIRECT != 0
+                || (mad.class() == class::SUBN_ADM
+                    && (mad.method() == method::GET_MULTI_RESP
+                        || mad.attribute() == attribute::TRACE_RECORD))))
 }

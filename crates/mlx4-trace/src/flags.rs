@@ -4,6 +4,7 @@ use core::fmt;
 use core::str::FromStr;
 
 use crate::Direction;
+use crate::number::{self, NumberError};
 
 bitflags::bitflags! {
     /// What an adapter traces.
@@ -57,6 +58,9 @@ const NAMES: [(&str, StatFlags); 14] = [
     ("quiet", StatFlags::QUIET),
 ];
 
+const NO_FLAGS: [(&str, StatFlags); 2] =
+    [("none", StatFlags::empty()), ("off", StatFlags::empty())];
+
 impl StatFlags {
     /// The bits that change how others print, and print nothing themselves.
     pub const MODIFIERS: Self = Self::RECV.union(Self::SYNC).union(Self::QUIET);
@@ -100,12 +104,15 @@ pub enum ParseFlagsError {
     /// The item at this position, counted from 1, is neither a number nor a name.
     #[error("item {0} is neither a number nor one of {names}", names = StatFlags::all())]
     UnknownName(usize),
+    /// The item at this position could be decimal or hex.
+    #[error("item {0} {1}")]
+    Ambiguous(usize, NumberError),
     /// A number has these bits, which mean nothing.
     #[error("bits {0:#x} mean nothing; the known ones are {known:#x}", known = StatFlags::all().bits())]
     UnknownBits(u64),
 }
 
-/// Names and numbers joined by commas, in any letter case: `lrh,bth`, `0x7f,mad`, `none`.
+/// Names and numbers joined by commas, in any letter case: `lrh,bth`, `0x7f,mad`, `none`, `off`.
 impl FromStr for StatFlags {
     type Err = ParseFlagsError;
 
@@ -114,12 +121,16 @@ impl FromStr for StatFlags {
         for (position, item) in (1..).zip(text.split(',').map(str::trim)) {
             let named = NAMES
                 .iter()
-                .chain(&[("none", const { Self::empty() })])
+                .chain(&NO_FLAGS)
                 .find(|(name, _)| name.eq_ignore_ascii_case(item))
                 .map(|(_, bit)| u64::from(bit.bits()));
-            let bits = named
-                .or_else(|| crate::settings::parse_number(item.chars()).ok())
-                .ok_or(ParseFlagsError::UnknownName(position))?;
+            let bits = match (named, number::parse(item.chars())) {
+                (Some(bits), _) | (None, Ok(bits)) => bits,
+                (None, Err(error @ NumberError::Ambiguous { .. })) => {
+                    return Err(ParseFlagsError::Ambiguous(position, error));
+                }
+                (None, Err(_)) => return Err(ParseFlagsError::UnknownName(position)),
+            };
             match bits & !u64::from(Self::all().bits()) {
                 0 => flags |= Self::from_bits_retain(bits as u32),
                 unknown => return Err(ParseFlagsError::UnknownBits(unknown)),

@@ -21,8 +21,12 @@
 extern crate alloc;
 
 mod calls;
+mod event;
 mod filter;
 mod flags;
+mod head;
+mod number;
+mod packet;
 mod pairing;
 mod printer;
 mod record;
@@ -39,14 +43,18 @@ mod wqe;
 use core::sync::atomic;
 
 pub use calls::MAX_CALL_LEN;
+pub use event::{Cause, Changed, Event, PortChange};
 pub use filter::Filter;
 pub use flags::{ParseFlagsError, StatFlags};
+pub use ib_mad::Direction;
+pub use number::NumberError;
+pub use packet::{Arrival, Failure, Origin, Post, WorkRequest};
 pub use pairing::{Outcome, Pairing, Request, Sighting};
 pub use printer::{Debugger, PrintQueue, Printer, Step};
-pub use record::{Arrival, Direction, Failure, Kind, Origin, Post, Record, WorkRequest};
+pub use record::{Kind, Record};
 pub use ring::Cursor;
 pub use saved::{SavedRing, SavedRingError};
-pub use settings::{Complaint, Setting, Settings};
+pub use settings::{PortType, Setting, SettingError, Settings};
 pub use slots::{SLOTS, Slot, SlotOwner, SlotTable};
 pub use stat::{DriverStat, Stat};
 pub use tracer::{Attachment, TooManyReaders, Tracer};

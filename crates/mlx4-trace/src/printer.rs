@@ -118,6 +118,14 @@ impl PrintQueue {
         } else {
             now_ns
         };
+        let is_cut_short = if has_record {
+            self.record.follows_gap()
+        } else {
+            tracer.has_gap()
+        };
+        if is_cut_short {
+            self.pairing.forget();
+        }
         if let Some(request) = self.pairing.pop_unanswered(time_ns) {
             text::write_unanswered(out, &request)?;
             return Ok(true);
@@ -157,7 +165,16 @@ impl PrintQueue {
 #[inline(never)]
 fn write_report(tracer: &Tracer, out: &mut dyn Write) -> fmt::Result {
     let (slot, recorded) = (tracer.slot(), tracer.recorded());
-    if recorded == 0 {
+    let mut record = Record::default();
+    let next = |cursor: &mut Cursor, record: &mut Record| {
+        cursor.position() <= recorded && tracer.read(cursor, record)
+    };
+    let mut cursor = tracer.cursor_at_start();
+    let mut has_packets = false;
+    while !has_packets && next(&mut cursor, &mut record) {
+        has_packets = record.as_event().is_none();
+    }
+    if !has_packets {
         return writeln!(
             out,
             "mlx4_bus[{slot}] no records before the error; StatFlags 0x2400 keeps some"
@@ -165,8 +182,7 @@ fn write_report(tracer: &Tracer, out: &mut dyn Write) -> fmt::Result {
     }
     writeln!(out, "mlx4_bus[{slot}] last records before the error:")?;
     let mut cursor = tracer.ring().cursor(REPORT_RECORDS);
-    let mut record = Record::default();
-    while cursor.position() <= recorded && tracer.read(&mut cursor, &mut record) {
+    while next(&mut cursor, &mut record) {
         text::write_brief(out, &record)?;
     }
     Ok(())

@@ -1,111 +1,11 @@
-//! The record: one packet or one failed completion, in 512 bytes.
+//! The record: a packet, a failed completion or an event, in 512 bytes.
 
 use ib_mad::{Keys, MAD_SIZE, Mad};
 use ib_wire::{GSI_QKEY, Grh, MANAGEMENT_VL, PERMISSIVE_LID, UdAddress, UdHeader};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
-use crate::{StatFlags, Wqe};
-
-/// Which way a packet went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// To the wire.
-    Send,
-    /// From the wire.
-    Receive,
-}
-
-impl Direction {
-    /// `send` or `recv`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Send => "send",
-            Self::Receive => "recv",
-        }
-    }
-}
-
-/// Where and when a record was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Origin {
-    /// The flags in force, by which the record will be printed.
-    pub flags: StatFlags,
-    /// Nanoseconds since boot.
-    pub uptime_ns: u64,
-    /// The port, from 1.
-    pub port: u8,
-    /// 0 or 1.
-    pub qp: u8,
-    /// The card's number for that QP.
-    pub real_qpn: u32,
-    /// The port's base LID.
-    pub lid: u16,
-}
-
-/// A send work request. Its data segments are read from the WQE.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct WorkRequest {
-    /// The caller's cookie.
-    pub wr_id: u64,
-    /// The operation; 0 is a send.
-    pub wr_type: u32,
-    /// The option bits.
-    pub send_opt: u32,
-    /// Immediate data, in host order.
-    pub immediate_data: u32,
-}
-
-/// A send as the post path has it, but for its payload.
-#[derive(Clone, Copy, Debug)]
-pub struct Post<'a> {
-    /// Where and when.
-    pub origin: Origin,
-    /// The work request.
-    pub request: WorkRequest,
-    /// The WQE as the card will read it, owner word included, and then zeros.
-    pub wqe: &'a [u8; Record::MAX_WQE],
-    /// The WQE's own length.
-    pub wqe_len: usize,
-}
-
-/// What the CQE says of a received packet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Arrival {
-    /// The sender's LID.
-    pub source_lid: u16,
-    /// The sender's QP.
-    pub source_qpn: u32,
-    /// The service level.
-    pub service_level: u8,
-    /// The low bits of the destination LID.
-    pub path_bits: u8,
-    /// The entry of the port's P_Key table that the packet matched; QP0 has none.
-    pub pkey: Option<u16>,
-    /// Immediate data, in host order.
-    pub immediate: Option<u32>,
-}
-
-/// What the CQE says of a failed request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// The queue that the request was on.
-    pub direction: Direction,
-    /// The request's cookie.
-    pub wr_id: u64,
-    /// The WQE's position in its queue.
-    pub wqe_counter: u16,
-    /// The cause.
-    pub syndrome: u8,
-    /// The firmware's own code for the cause.
-    pub vendor_syndrome: u8,
-}
-
-impl Failure {
-    /// The syndrome in words.
-    pub fn cause(&self) -> &'static str {
-        connectx::entry::Syndrome(self.syndrome).name()
-    }
-}
+use crate::head::{self, Head, coverage, mark};
+use crate::{Arrival, Direction, Event, Failure, Origin, Post, StatFlags, WorkRequest, Wqe};
 
 /// What a record holds besides its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,108 +16,11 @@ pub enum Kind<'a> {
     Receive(Arrival, Option<Grh>),
     /// A failed completion.
     Failed(Failure),
+    /// A change of a port, or the adapter's failure or restart.
+    Event(Event),
 }
 
-/// Bits of [`Head::marks`].
-pub(crate) mod mark {
-    pub const RECEIVE: u8 = 0x01;
-    pub const FAILED: u8 = 0x02;
-    pub const PKEY: u8 = 0x04;
-    pub const IMMEDIATE: u8 = 0x08;
-    pub const GRH: u8 = 0x10;
-    pub const HIDDEN: u8 = 0x20;
-    pub const SHOW_KEYS: u8 = 0x40;
-}
-
-/// The fields before the WQE, little-endian.
-#[derive(Clone, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub(crate) struct Head {
-    pub sequence: u64,
-    pub version: u8,
-    pub marks: u8,
-    pub slot: u8,
-    pub port: u8,
-    pub qp: u8,
-    pub wqe_len: u8,
-    pub payload_len: u16,
-    pub uptime_ns: u64,
-    pub boot_time_ns: u64,
-    pub flags: u16,
-    pub lid: u16,
-    pub real_qpn: u32,
-    pub wr_id: u64,
-    pub wr_type: u32,
-    pub send_opt: u32,
-    pub immediate: u32,
-    pub source_qpn: u32,
-    pub source_lid: u16,
-    pub pkey: u16,
-    pub service_level: u8,
-    pub path_bits: u8,
-    pub wqe_counter: u16,
-    pub syndrome: u8,
-    pub vendor_syndrome: u8,
-    pub reserved: [u8; 6],
-}
-
-impl Head {
-    #[inline(always)]
-    fn new(origin: &Origin, marks: u8) -> Self {
-        Self {
-            version: Record::VERSION,
-            marks,
-            port: origin.port,
-            qp: origin.qp,
-            uptime_ns: origin.uptime_ns,
-            flags: origin.flags.bits() as u16,
-            lid: origin.lid,
-            real_qpn: origin.real_qpn,
-            ..Self::new_zeroed()
-        }
-    }
-
-    #[inline(always)]
-    pub fn posted(post: &Post<'_>) -> Self {
-        // Headers with a GRH fill the room before the WQE's first 64-byte boundary.
-        let has_grh = post.wqe[FIRST_INLINE_LEN_OFFSET] == FULL_FIRST_INLINE_LEN;
-        Self {
-            wr_id: post.request.wr_id,
-            wr_type: post.request.wr_type,
-            send_opt: post.request.send_opt,
-            immediate: post.request.immediate_data,
-            wqe_len: post.wqe_len.min(Record::MAX_WQE) as u8,
-            ..Self::new(&post.origin, if has_grh { mark::GRH } else { 0 })
-        }
-    }
-
-    #[inline]
-    pub fn has(&self, mark: u8) -> bool {
-        self.marks & mark != 0
-    }
-
-    /// The blocks among `flags` that the record has.
-    #[inline]
-    pub fn blocks(&self, flags: StatFlags) -> StatFlags {
-        let unwanted = self.has(mark::RECEIVE) && !flags.contains(StatFlags::RECV);
-        if unwanted || self.has(mark::FAILED | mark::HIDDEN) {
-            return StatFlags::empty();
-        }
-        let mut blocks = flags & StatFlags::BLOCKS;
-        if self.has(mark::RECEIVE) {
-            blocks -= StatFlags::SEND_BLOCKS;
-        }
-        if !self.has(mark::GRH) {
-            blocks -= StatFlags::GRH;
-        }
-        if self.payload_len == 0 {
-            blocks -= StatFlags::MAD | StatFlags::DATA;
-        }
-        blocks
-    }
-}
-
-/// One traced event. Any 512 bytes are safe to read as one; check
+/// One entry of the trace. Any 512 bytes are safe to read as one; check
 /// [`Record::is_supported`] on bytes from elsewhere.
 ///
 /// The payload holds management keys until [`Record::mask_keys`] is called.
@@ -225,7 +28,7 @@ impl Head {
 #[repr(C)]
 pub struct Record {
     pub(crate) head: Head,
-    /// A send's WQE, or a received packet's GRH.
+    /// A send's WQE, a received packet's GRH, or an event.
     wqe: [u8; Record::MAX_WQE],
     payload: Mad,
 }
@@ -252,9 +55,9 @@ impl Record {
     /// Bytes in a record.
     pub const SIZE: usize = 512;
     /// The version of the record's layout.
-    pub const VERSION: u8 = 1;
+    pub const VERSION: u8 = head::VERSION;
     /// The longest WQE.
-    pub const MAX_WQE: usize = 176;
+    pub const MAX_WQE: usize = crate::packet::MAX_WQE;
     /// The longest payload.
     pub const MAX_PAYLOAD: usize = MAD_SIZE;
     /// The longest result of [`Self::write_packet`].
@@ -330,6 +133,20 @@ impl Record {
         record
     }
 
+    /// An event. Of `flags`, only `quiet` matters to it.
+    pub fn event(flags: StatFlags, uptime_ns: u64, event: &Event) -> Self {
+        let origin = Origin {
+            flags,
+            uptime_ns,
+            port: event.port(),
+            ..Origin::default()
+        };
+        Self {
+            wqe: event.to_bytes(),
+            ..Self::new(&origin, mark::EVENT, &[])
+        }
+    }
+
     /// Sets the payload's length and returns its bytes, to be filled in place.
     #[inline]
     pub fn payload_mut(&mut self, len: usize) -> &mut [u8] {
@@ -343,9 +160,10 @@ impl Record {
         self.head.has(mark)
     }
 
-    /// Whether the record has the layout that this code reads.
+    /// Whether the record has a layout that this code reads.
     pub fn is_supported(&self) -> bool {
-        self.head.version == Self::VERSION
+        (1..=Self::VERSION).contains(&self.head.version)
+            && (!self.has(mark::EVENT) || self.as_event().is_some())
     }
 
     /// The record's number in its adapter's ring, from 1.
@@ -386,11 +204,31 @@ impl Record {
         }
     }
 
-    /// Whether the filter's method or errors-only condition left the record out.
+    /// Whether the filter left the record out, though it may pass others of its exchange.
     /// It is in the ring only for pairing: feed it to that, and do not show it.
     #[inline]
     pub fn is_hidden(&self) -> bool {
         self.has(mark::HIDDEN)
+    }
+
+    /// Whether a reply to this packet would have been recorded, if only as a hidden record.
+    pub fn covers_reply(&self) -> bool {
+        if self.head.version > 1 {
+            return self.head.coverage & coverage::REPLIES != 0;
+        }
+        // A packet that its flags do not call for was recorded for a reader, which takes both ways.
+        let (flags, direction) = (self.origin().flags, self.direction());
+        flags.records(direction.reversed()) || !flags.records(direction)
+    }
+
+    /// Whether packets went unrecorded between the record before and this one.
+    pub fn follows_gap(&self) -> bool {
+        self.head.coverage & coverage::GAP_BEFORE != 0
+    }
+
+    /// Whether this was the newest record when it was read, and packets had gone unrecorded since.
+    pub fn precedes_gap(&self) -> bool {
+        self.head.coverage & coverage::GAP_AFTER != 0
     }
 
     /// Whether `ShowKeys` was set when the record was made.
@@ -402,10 +240,19 @@ impl Record {
         }
     }
 
+    /// The event, if the record holds one.
+    #[inline]
+    pub fn as_event(&self) -> Option<Event> {
+        let stored = self.has(mark::EVENT).then_some(&self.wqe)?;
+        Event::from_bytes(self.head.port, stored)
+    }
+
     /// What the record holds.
     pub fn kind(&self) -> Kind<'_> {
         let head = &self.head;
-        if self.has(mark::FAILED) {
+        if let Some(event) = self.as_event() {
+            Kind::Event(event)
+        } else if self.has(mark::FAILED) {
             Kind::Failed(Failure {
                 direction: self.direction(),
                 wr_id: head.wr_id,
@@ -458,7 +305,7 @@ impl Record {
         match self.kind() {
             Kind::Send(_, wqe) => Some(wqe.rlid()),
             Kind::Receive(arrival, _) => Some(arrival.source_lid),
-            Kind::Failed(_) => None,
+            Kind::Failed(_) | Kind::Event(_) => None,
         }
     }
 
@@ -475,7 +322,7 @@ impl Record {
                 Some(header)
             }
             Kind::Receive(arrival, grh) => self.rebuild_header(&arrival, grh),
-            Kind::Failed(_) => None,
+            Kind::Failed(_) | Kind::Event(_) => None,
         }
     }
 
@@ -502,7 +349,7 @@ impl Record {
     }
 
     /// Writes the whole packet, from [`Self::wire_header`] through a correct
-    /// ICRC, and returns it. A failed completion has none.
+    /// ICRC, and returns it. A failed completion or an event has none.
     pub fn write_packet<'a>(&self, buffer: &'a mut [u8; Self::MAX_PACKET]) -> Option<&'a [u8]> {
         let len = self.wire_header()?.pack_packet(self.payload(), buffer);
         buffer.get(..len.ok()?)
@@ -511,5 +358,3 @@ impl Record {
 
 pub(crate) const MAD_HEADER_LEN: usize = 24;
 const DEFAULT_PKEY: u16 = 0xffff;
-const FIRST_INLINE_LEN_OFFSET: usize = 19;
-const FULL_FIRST_INLINE_LEN: u8 = 44;

@@ -13,8 +13,8 @@ use crate::atomic::{AtomicU64, fence};
 
 /// The first bytes of a ring.
 pub(crate) const MAGIC: [u8; 8] = *b"MLX4RING";
-/// The version of the ring's layout.
-pub(crate) const VERSION: u64 = 1;
+/// The version of the ring's layout. Version 1 differs only in the version of its records.
+pub(crate) const VERSION: u64 = 2;
 
 /// Positions in the header, in words.
 pub(crate) mod header {

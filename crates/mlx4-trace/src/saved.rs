@@ -15,7 +15,7 @@ pub enum SavedRingError {
     #[error("the trace ring ends inside its {}-byte header", SavedRing::HEADER_LEN)]
     Truncated,
     /// Another version of the driver wrote it.
-    #[error("the trace ring has version {0}; this program reads version {known}", known = ring::VERSION)]
+    #[error("the trace ring has version {0}; this program reads versions 1 to {known}", known = ring::VERSION)]
     Version(u64),
     /// The header contradicts itself.
     #[error("the trace ring's header is damaged: {0}")]
@@ -50,7 +50,7 @@ impl SavedRing {
             Ok(u64::from_le_bytes(*bytes))
         };
         let version = word(header::VERSION)?;
-        if version != ring::VERSION {
+        if !(1..=ring::VERSION).contains(&version) {
             return Err(SavedRingError::Version(version));
         }
         let saved = Self {

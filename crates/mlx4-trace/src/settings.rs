@@ -4,6 +4,7 @@
 use core::fmt;
 
 use crate::StatFlags;
+use crate::number::{self, NumberError, is_word};
 
 const REG_SZ: u32 = 1;
 const REG_BINARY: u32 = 3;
@@ -38,16 +39,22 @@ pub enum Setting {
     ClearCounters,
     /// See [`Settings::show_keys`].
     ShowKeys,
+    /// See [`Settings::port_types`].
+    Port1Type,
+    /// See [`Settings::port_types`].
+    Port2Type,
 }
 
 impl Setting {
     /// Every value that the driver reads.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::StatFlags,
         Self::ProcessorAffinity,
         Self::TraceRecords,
         Self::ClearCounters,
         Self::ShowKeys,
+        Self::Port1Type,
+        Self::Port2Type,
     ];
 
     /// The value's name in the registry, in ASCII.
@@ -58,18 +65,57 @@ impl Setting {
             Self::TraceRecords => "TraceRecords",
             Self::ClearCounters => "ClearCounters",
             Self::ShowKeys => "ShowKeys",
+            Self::Port1Type => "Port1Type",
+            Self::Port2Type => "Port2Type",
         }
     }
 
     /// The message for a query that failed with the NTSTATUS `status`, other
     /// than for a missing key or value.
-    pub fn unreadable(self, status: i32) -> Complaint {
-        Complaint(self, Cause::Unreadable(status))
+    pub fn unreadable(self, status: i32) -> SettingError {
+        SettingError(self, Cause::Unreadable(status))
     }
 
     /// The message for a value of `len` bytes, more than the caller's buffer holds.
-    pub fn too_long(self, len: usize) -> Complaint {
-        Complaint(self, Cause::TooLong(len))
+    pub fn too_long(self, len: usize) -> SettingError {
+        SettingError(self, Cause::TooLong(len))
+    }
+}
+
+/// The protocol of a port that can run either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PortType {
+    /// What the firmware is configured for, or senses on the cable.
+    #[default]
+    Auto,
+    /// InfiniBand.
+    InfiniBand,
+    /// Ethernet.
+    Ethernet,
+}
+
+impl PortType {
+    /// Each type with its names, at the position of its number.
+    const ALL: [(Self, &[&str]); 3] = [
+        (Self::Auto, &["auto"]),
+        (Self::InfiniBand, &["ib", "infiniband"]),
+        (Self::Ethernet, &["eth", "ethernet"]),
+    ];
+
+    fn read(value_type: u32, data: &[u8]) -> Result<Self, Cause> {
+        let is_named = |name: &&str| value_type == REG_SZ && is_word(string(data), name);
+        let named = Self::ALL
+            .iter()
+            .find(|(_, names)| names.iter().any(is_named));
+        let found = match (named, read_number(value_type, data)) {
+            (Some(named), _) => Some(named),
+            (None, Ok(number)) => Self::ALL.get(number as usize),
+            (None, Err(Cause::Number(_))) => None,
+            (None, Err(cause)) => return Err(cause),
+        };
+        found
+            .map(|&(port_type, _)| port_type)
+            .ok_or(Cause::NotAPortType)
     }
 }
 
@@ -87,6 +133,8 @@ pub struct Settings {
     pub clear_counters: bool,
     /// Management keys are left unmasked in the debugger's text.
     pub show_keys: bool,
+    /// The protocols of ports 1 and 2.
+    pub port_types: [PortType; 2],
 }
 
 impl Default for Settings {
@@ -103,6 +151,7 @@ impl Settings {
         trace_records: 4096,
         clear_counters: false,
         show_keys: false,
+        port_types: [PortType::Auto; 2],
     };
     /// The smallest ring.
     pub const MIN_TRACE_RECORDS: u32 = 256;
@@ -116,19 +165,18 @@ impl Settings {
         setting: Setting,
         value_type: u32,
         data: &[u8],
-    ) -> Result<(), Complaint> {
-        read_number(value_type, data)
-            .and_then(|number| self.set(setting, number))
-            .map_err(|cause| Complaint(setting, cause))
+    ) -> Result<(), SettingError> {
+        self.set(setting, value_type, data)
+            .map_err(|cause| SettingError(setting, cause))
     }
 
     /// The affinity to give an interrupt, where `active` is the mask of the
     /// active processors in group 0. `None` leaves it to Windows, and so does an error.
-    pub fn affinity(&self, active: u64) -> Result<Option<u64>, Complaint> {
+    pub fn affinity(&self, active: u64) -> Result<Option<u64>, SettingError> {
         let mask = self.processor_affinity;
         match (mask, mask & active) {
             (0, _) => Ok(None),
-            (_, 0) => Err(Complaint(
+            (_, 0) => Err(SettingError(
                 Setting::ProcessorAffinity,
                 Cause::NoActiveProcessor { mask, active },
             )),
@@ -136,8 +184,10 @@ impl Settings {
         }
     }
 
-    fn set(&mut self, setting: Setting, number: u64) -> Result<(), Cause> {
+    fn set(&mut self, setting: Setting, value_type: u32, data: &[u8]) -> Result<(), Cause> {
+        let number = read_number(value_type, data);
         let within = |min: u32, max: u32| {
+            let number = number?;
             let fitting = u32::try_from(number).ok();
             fitting
                 .filter(|value| (min..=max).contains(value))
@@ -145,18 +195,21 @@ impl Settings {
         };
         match setting {
             Setting::StatFlags => {
+                let number = number?;
                 self.stat_flags = StatFlags::from_bits_truncate(number as u32);
                 let unknown = number & !u64::from(self.stat_flags.bits());
                 if unknown != 0 {
                     return Err(Cause::UnknownBits(unknown));
                 }
             }
-            Setting::ProcessorAffinity => self.processor_affinity = number,
+            Setting::ProcessorAffinity => self.processor_affinity = number?,
             Setting::TraceRecords => {
                 self.trace_records = within(Self::MIN_TRACE_RECORDS, Self::MAX_TRACE_RECORDS)?;
             }
             Setting::ClearCounters => self.clear_counters = within(0, 1)? == 1,
             Setting::ShowKeys => self.show_keys = within(0, 1)? == 1,
+            Setting::Port1Type => self.port_types[0] = PortType::read(value_type, data)?,
+            Setting::Port2Type => self.port_types[1] = PortType::read(value_type, data)?,
         }
         Ok(())
     }
@@ -169,12 +222,7 @@ fn read_number(value_type: u32, data: &[u8]) -> Result<u64, Cause> {
         REG_DWORD => dword,
         REG_QWORD => qword,
         REG_BINARY => dword.or(qword),
-        REG_SZ => {
-            // The registry does not promise a terminator, or only one.
-            let units = data.as_chunks().0.iter().copied().map(u16::from_le_bytes);
-            let text = char::decode_utf16(units.take_while(|&unit| unit != 0));
-            return parse_number(text.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
-        }
+        REG_SZ => return number::parse(string(data)).map_err(Cause::Number),
         other => return Err(Cause::WrongType(other)),
     };
     number.map_err(|_| Cause::WrongLength {
@@ -183,39 +231,21 @@ fn read_number(value_type: u32, data: &[u8]) -> Result<u64, Cause> {
     })
 }
 
-/// Decimal, or hex after `0x`, with any white space around it.
-pub(crate) fn parse_number(text: impl Iterator<Item = char> + Clone) -> Result<u64, Cause> {
-    let mut text = text.skip_while(|c| c.is_whitespace());
-    let mut after_prefix = text.clone();
-    let radix = match (after_prefix.next(), after_prefix.next()) {
-        (None, _) => return Err(Cause::Empty),
-        (Some('0'), Some('x' | 'X')) => {
-            text = after_prefix;
-            16
-        }
-        _ => 10,
-    };
-    let mut number = None;
-    for c in text.by_ref().take_while(|c| !c.is_whitespace()) {
-        let digit = c.to_digit(radix).ok_or(Cause::NotANumber)?;
-        let shifted = number.unwrap_or(0u64).checked_mul(radix.into());
-        let sum = shifted.and_then(|shifted| shifted.checked_add(digit.into()));
-        number = Some(sum.ok_or(Cause::TooLarge)?);
-    }
-    number
-        .filter(|_| text.all(char::is_whitespace))
-        .ok_or(Cause::NotANumber)
+/// The characters of a `REG_SZ`. The registry does not promise a terminator, or only one.
+fn string(data: &[u8]) -> impl Iterator<Item = char> + Clone {
+    let units = data.as_chunks().0.iter().copied().map(u16::from_le_bytes);
+    let text = char::decode_utf16(units.take_while(|&unit| unit != 0));
+    text.map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cause {
+enum Cause {
     Unreadable(i32),
     TooLong(usize),
     WrongType(u32),
     WrongLength { value_type: u32, len: usize },
-    Empty,
-    NotANumber,
-    TooLarge,
+    Number(NumberError),
+    NotAPortType,
     OutOfRange { number: u64, min: u32, max: u32 },
     UnknownBits(u64),
     NoActiveProcessor { mask: u64, active: u64 },
@@ -224,9 +254,9 @@ pub(crate) enum Cause {
 /// What is wrong with a value. It displays as one line, without a prefix or a
 /// line end, and never repeats the registry's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Complaint(Setting, Cause);
+pub struct SettingError(Setting, Cause);
 
-impl fmt::Display for Complaint {
+impl fmt::Display for SettingError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(setting, cause) = *self;
         write!(f, "{} ", setting.name())?;
@@ -256,9 +286,8 @@ impl fmt::Display for Complaint {
                 let name = TypeName(value_type);
                 write!(f, "is a {name} of {len} bytes, not {expected}")
             }
-            Cause::Empty => f.write_str("is an empty string"),
-            Cause::NotANumber => f.write_str("is not a number (decimal, or hex after 0x)"),
-            Cause::TooLarge => f.write_str("does not fit in 64 bits"),
+            Cause::Number(error) => error.fmt(f),
+            Cause::NotAPortType => f.write_str("is none of auto (0), ib (1) and eth (2)"),
             Cause::OutOfRange { number, min, max } => {
                 write!(f, "is {number}, outside the range {min} to {max}")
             }
@@ -271,7 +300,7 @@ impl fmt::Display for Complaint {
     }
 }
 
-impl core::error::Error for Complaint {}
+impl core::error::Error for SettingError {}
 
 struct TypeName(u32);
 

@@ -5,7 +5,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::{SLOTS, Settings, Slot, SlotTable, StatFlags};
+use crate::{SLOTS, Settings, Slot, SlotTable};
 
 /// The settings as last read from the registry, and the WDFDRIVER.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct DriverStat {
 }
 
 impl DriverStat {
-    /// Shows `settings` to the debugger and to [`Self::settings`].
+    /// Shows `settings` to the debugger.
     pub fn set_settings(&self, settings: &Settings) {
         self.stat_flags.store(settings.stat_flags.bits(), Relaxed);
         self.trace_records.store(settings.trace_records, Relaxed);
@@ -30,17 +30,6 @@ impl DriverStat {
         self.clear_counters
             .store(settings.clear_counters.into(), Relaxed);
         self.show_keys.store(settings.show_keys.into(), Relaxed);
-    }
-
-    /// The settings as last stored.
-    pub fn settings(&self) -> Settings {
-        Settings {
-            stat_flags: StatFlags::from_bits_truncate(self.stat_flags.load(Relaxed)),
-            trace_records: self.trace_records.load(Relaxed),
-            processor_affinity: self.processor_affinity.load(Relaxed),
-            clear_counters: self.clear_counters.load(Relaxed) != 0,
-            show_keys: self.show_keys.load(Relaxed) != 0,
-        }
     }
 }
 

@@ -42,6 +42,11 @@ pub fn write_record(
 ) -> fmt::Result {
     let blocks = record.head.blocks(flags);
     let kind = record.kind();
+    if let Kind::Event(event) = kind {
+        let (slot, sequence) = (record.slot(), record.sequence());
+        let time = Seconds(record.origin().uptime_ns);
+        return writeln!(out, "mlx4_bus[{slot}] event #{sequence} at {time}: {event}");
+    }
     let failed = matches!(kind, Kind::Failed(_)) && flags.contains(StatFlags::PAIR);
     if record.is_hidden() || (blocks.is_empty() && !failed && answered.is_none()) {
         return Ok(());
@@ -59,6 +64,7 @@ pub fn write_record(
             }
         }
         Kind::Failed(failure) => line!(out, "{failure}"),
+        Kind::Event(_) => {}
     }
     if blocks.contains(StatFlags::MAD) {
         line!(out, "{}", Contents(record));
@@ -110,6 +116,10 @@ pub fn write_lost(out: &mut dyn Write, slot: u8, records: u64) -> fmt::Result {
 
 /// Writes a record as one line of a list.
 pub(crate) fn write_brief(out: &mut dyn Write, record: &Record) -> fmt::Result {
+    if let Some(event) = record.as_event() {
+        let time = Seconds(record.origin().uptime_ns);
+        return writeln!(out, "\t event #{} at {time}: {event}", record.sequence());
+    }
     let seen = Sighting::of(record);
     let Sighting { port, qp, .. } = seen;
     write!(out, "\t port {port} QP{qp} {}", Event(&seen))?;
@@ -282,9 +292,17 @@ struct Event<'a>(&'a Sighting);
 impl Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = self.0.direction.map_or("packet", |way| way.name());
-        let micros = self.0.time_ns / 1000;
-        let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
-        write!(f, "{verb} #{} at {seconds}.{fraction:06}", self.0.id)
+        write!(f, "{verb} #{} at {}", self.0.id, Seconds(self.0.time_ns))
+    }
+}
+
+/// Nanoseconds as `12.345678`.
+struct Seconds(u64);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let micros = self.0 / 1000;
+        write!(f, "{}.{:06}", micros / 1_000_000, micros % 1_000_000)
     }
 }
 

@@ -6,9 +6,9 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
 use ib_mad::MAD_SIZE;
 
-use crate::record::{Head, mark};
+use crate::head::{Head, coverage, mark};
 use crate::ring::Ring;
-use crate::{Cursor, Direction, Filter, Post, Record, StatFlags};
+use crate::{Cursor, Direction, Event, Filter, Post, Record, StatFlags};
 
 const RECORD_WORDS: usize = Record::SIZE / 8;
 const HEAD_WORDS: usize = size_of::<Head>() / 8;
@@ -43,6 +43,8 @@ pub struct Tracer {
     has_slot: AtomicBool,
     show_keys: AtomicBool,
     report_wanted: AtomicBool,
+    /// A packet has gone unrecorded, or the filter has changed, since the last record.
+    has_gap: AtomicBool,
 }
 
 impl Tracer {
@@ -60,6 +62,7 @@ impl Tracer {
             has_slot: AtomicBool::new(true),
             show_keys: AtomicBool::new(false),
             report_wanted: AtomicBool::new(false),
+            has_gap: AtomicBool::new(false),
         })
     }
 
@@ -88,7 +91,10 @@ impl Tracer {
 
     /// Replaces the filter.
     pub fn set_filter(&self, filter: &Filter) {
-        self.filter.store(filter.to_bits(), Relaxed);
+        let bits = filter.to_bits();
+        if self.filter.swap(bits, Relaxed) != bits && self.recorded() != 0 {
+            self.has_gap.store(true, Relaxed);
+        }
     }
 
     /// The filter in force.
@@ -96,18 +102,31 @@ impl Tracer {
         Filter::from_bits(self.filter.load(Relaxed))
     }
 
-    /// Whether to make a record. For a failed completion, ask as for a send.
+    /// Whether to make a record. For a failed completion, ask as for a send. Ask for every packet:
+    /// a refusal is remembered, since the packet may be the reply to one that was recorded.
     #[inline]
     pub fn wants(&self, flags: StatFlags, direction: Direction) -> bool {
-        self.is_on(flags)
-            && (self.readers() != 0 || flags.records(direction))
-            && self.has_slot.load(Relaxed)
+        let is_selected = self.readers() != 0 || flags.records(direction);
+        self.note_gap_unless(is_selected && self.has_slot.load(Relaxed))
     }
 
     /// The one test that the post path makes before it turns to [`Self::wants`].
     #[inline(always)]
     pub fn is_on(&self, flags: StatFlags) -> bool {
-        flags.bits() | self.readers.load(Relaxed) != 0
+        self.note_gap_unless(flags.bits() | self.readers.load(Relaxed) != 0)
+    }
+
+    #[inline(always)]
+    fn note_gap_unless(&self, is_recorded: bool) -> bool {
+        if !is_recorded {
+            self.has_gap.store(true, Relaxed);
+        }
+        is_recorded
+    }
+
+    /// Whether packets have gone unrecorded since the last record.
+    pub(crate) fn has_gap(&self) -> bool {
+        self.has_gap.load(Relaxed)
     }
 
     /// Adds `record` to the ring if the filter lets it, and completes it with
@@ -116,16 +135,43 @@ impl Tracer {
     #[inline]
     pub fn push(&self, record: &mut Record) -> bool {
         let attached = self.readers.load(Relaxed) != 0;
+        let reply_way = record.direction().reversed();
+        if attached || record.origin().flags.records(reply_way) {
+            record.head.coverage = coverage::REPLIES;
+        }
         if self.filter.load(Relaxed) != 0 && !self.apply_filter(record, attached) {
             return false;
         }
         let for_printer = self.complete(&mut record.head);
+        self.store(record, for_printer);
+        for_printer || attached
+    }
+
+    /// Records `event`, whatever the flags and the filter; the printer prints it unless `flags`
+    /// has `quiet`. Returns whether the printer or an attached reader should be woken.
+    #[inline(never)]
+    pub fn push_event(&self, flags: StatFlags, uptime_ns: u64, event: &Event) -> bool {
+        if !self.has_slot.load(Relaxed) {
+            return false;
+        }
+        let mut record = Record::event(flags, uptime_ns, event);
+        if matches!(event, Event::Failed(_)) {
+            // Replies that reach a failed card are not seen.
+            self.has_gap.store(true, Relaxed);
+        }
+        self.complete(&mut record.head);
+        let for_printer = !flags.contains(StatFlags::QUIET);
+        self.store(&mut record, for_printer);
+        for_printer || self.readers() != 0
+    }
+
+    #[inline]
+    fn store(&self, record: &mut Record, for_printer: bool) {
         let words: &[u64; RECORD_WORDS] = zerocopy::transmute_ref!(&*record);
         let sequence = self.ring.push(for_printer, |cell| {
             store(cell.iter().skip(1), words.iter().skip(1).copied());
         });
         record.head.sequence = sequence.unwrap_or(0);
-        for_printer || attached
     }
 
     /// [`Self::push`] for the usual send, a whole MAD, which goes straight from
@@ -138,6 +184,9 @@ impl Tracer {
         }
         let mut head = Head::posted(post);
         head.payload_len = MAD_SIZE as u16;
+        if self.readers() != 0 || post.origin.flags.records(Direction::Receive) {
+            head.coverage = coverage::REPLIES;
+        }
         let for_printer = self.complete(&mut head);
         let head: [u64; HEAD_WORDS] = zerocopy::transmute!(head);
         let wqe = post.wqe.as_chunks().0.iter();
@@ -162,6 +211,9 @@ impl Tracer {
         if self.show_keys.load(Relaxed) {
             head.marks |= mark::SHOW_KEYS;
         }
+        if self.has_gap() && self.has_gap.swap(false, Relaxed) {
+            head.coverage |= coverage::GAP_BEFORE;
+        }
         let flags = StatFlags::from_bits_retain(head.flags.into());
         let prints_later = !flags.contains(StatFlags::SYNC) && !head.blocks(flags).is_empty();
         !flags.contains(StatFlags::QUIET) && (prints_later || flags.contains(StatFlags::PAIR))
@@ -173,12 +225,20 @@ impl Tracer {
     #[inline(never)]
     fn apply_filter(&self, record: &mut Record, attached: bool) -> bool {
         let filter = self.filter();
+        let paired = attached || record.origin().flags.contains(StatFlags::PAIR);
+        if !paired && filter.parts_exchange(record) {
+            record.head.coverage = 0;
+        }
         if filter.passes(record) {
             return true;
         }
         record.head.marks |= mark::HIDDEN;
-        let paired = attached || record.origin().flags.contains(StatFlags::PAIR);
-        paired && filter.passes_exchange(record)
+        if filter.passes_exchange(record) {
+            return self.note_gap_unless(paired);
+        }
+        // A reader learns of a new filter from the next record, so one is kept to tell it.
+        record.head.coverage = 0;
+        paired && self.has_gap()
     }
 
     /// Turns recording on, in both directions, until [`Self::detach`].
@@ -213,7 +273,11 @@ impl Tracer {
     /// Copies the next record to `out`, or returns false if there is none yet.
     /// [`Cursor::take_lost`] then says how many were missed before this point.
     pub fn read(&self, cursor: &mut Cursor, out: &mut Record) -> bool {
-        self.ring.read(cursor, zerocopy::transmute_mut!(out))
+        let found = self.ring.read(cursor, zerocopy::transmute_mut!(&mut *out));
+        if found && self.has_gap() && out.sequence() == self.recorded() {
+            out.head.coverage |= coverage::GAP_AFTER;
+        }
+        found
     }
 
     /// The number of records that the ring can hold.

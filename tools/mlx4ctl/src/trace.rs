@@ -8,7 +8,7 @@ use std::io::Write;
 use anstyle::Style;
 use anyhow::Result;
 use ib_mad::Keys;
-use mlx4_trace::{Kind, Outcome, Pairing, Record, Request, Sighting, StatFlags, text};
+use mlx4_trace::{Changed, Kind, Outcome, Pairing, Record, Request, Sighting, StatFlags, text};
 use serde_json::{Map, Value, json};
 
 use crate::cli::Global;
@@ -103,7 +103,8 @@ impl Printer {
             return output::json_line(&mut self.pending, &object);
         }
         let is_error = matches!(record.kind(), Kind::Failed(_))
-            || record.mad().is_some_and(|mad| mad.status() != 0);
+            || record.as_event().is_some_and(|event| event.is_error())
+            || record.mad().is_some_and(|mad| mad.is_error());
         let (flags, keys) = (self.flags, self.keys);
         self.text(if is_error { BAD } else { HEADING }, |out| {
             text::write_record(out, record, flags, keys, answered)
@@ -148,8 +149,41 @@ impl Printer {
     }
 }
 
-/// A packet or a failed completion.
+/// What changed, or why the adapter failed. A value appears only if it changed.
+pub fn event_json(event: &mlx4_trace::Event) -> Value {
+    match event {
+        mlx4_trace::Event::Port(change) => {
+            let changed: Vec<_> = change.changed.names().collect();
+            let mut object = json!({ "event": "port", "port": change.port, "changed": changed });
+            for (bit, key, value) in [
+                (Changed::STATE, "state", json!(change.state.name())),
+                (Changed::LID, "lid", json!(change.lid)),
+                (Changed::MANAGER, "sm_lid", json!(change.sm_lid)),
+            ] {
+                if change.changed.contains(bit) {
+                    object[key] = value;
+                }
+            }
+            object
+        }
+        mlx4_trace::Event::Failed(cause) => {
+            json!({ "event": "adapter_failed", "cause": cause.to_string() })
+        }
+        mlx4_trace::Event::Restarted => json!({ "event": "adapter_restarted" }),
+    }
+}
+
+/// A packet, a failed completion or an event.
 pub fn record_json(adapter: u32, record: &Record, keys: Keys) -> Map<String, Value> {
+    if let Some(event) = record.as_event() {
+        let mut object = Map::new();
+        extend(&mut object, event_json(&event));
+        extend(
+            &mut object,
+            json!({ "adapter": adapter, "sequence": record.sequence(), "uptime_ns": record.origin().uptime_ns, "unix_time_ns": record.unix_time_ns() }),
+        );
+        return object;
+    }
     let mut object = record
         .mad()
         .map(|mad| decode::mad_json(mad, keys))

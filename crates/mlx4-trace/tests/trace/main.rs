@@ -1,5 +1,6 @@
 //! Tests of the crate through its public interface.
 
+mod events;
 mod filter;
 mod fixtures;
 mod pairing;

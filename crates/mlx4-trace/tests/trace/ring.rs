@@ -88,7 +88,7 @@ fn a_damaged_saved_ring_is_refused_or_read_as_far_as_it_goes() {
         SavedRing::parse(&changed)
     };
     assert_eq!(with(0, 0), Err(SavedRingError::NotARing));
-    assert_eq!(with(8, 2), Err(SavedRingError::Version(2)));
+    assert_eq!(with(8, 3), Err(SavedRingError::Version(3)));
     for (offset, byte) in [(16, 1), (24, 1), (32, 0), (39, 0x80), (64, 0)] {
         assert!(matches!(
             with(offset, byte),

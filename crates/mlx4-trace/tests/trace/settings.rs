@@ -1,7 +1,7 @@
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::Ordering::Relaxed;
 
-use mlx4_trace::{ParseFlagsError, Setting, Settings, SlotOwner, Stat, StatFlags};
+use mlx4_trace::{ParseFlagsError, PortType, Setting, Settings, SlotOwner, Stat, StatFlags};
 use proptest::prelude::*;
 
 type Value = (u32, Vec<u8>);
@@ -16,8 +16,8 @@ fn dword(number: u32) -> Value {
 
 fn apply(setting: Setting, (value_type, data): Value) -> (Settings, Option<String>) {
     let mut settings = Settings::DEFAULT;
-    let complaint = settings.apply(setting, value_type, &data).err();
-    (settings, complaint.map(|complaint| complaint.to_string()))
+    let error = settings.apply(setting, value_type, &data).err();
+    (settings, error.map(|error| error.to_string()))
 }
 
 #[test]
@@ -47,6 +47,50 @@ fn a_bad_value_gives_the_default_and_names_the_cause() {
             apply(Setting::StatFlags, value),
             (Settings::DEFAULT, Some(message))
         );
+    }
+}
+
+#[test]
+fn digits_copied_from_a_reg_file_are_never_read_as_decimal() {
+    let ambiguous =
+        "is ambiguous: write 0x100 if it is hex, as in a .reg file, or 100 if it is decimal";
+    assert_eq!(
+        apply(Setting::StatFlags, string("00000100")),
+        (
+            Settings::DEFAULT,
+            Some(format!("StatFlags {ambiguous}; using the default, 0"))
+        )
+    );
+    let parse = |text: &str| text.parse::<StatFlags>().map(|flags| flags.bits());
+    for text in ["00000100", "0100"] {
+        assert_eq!(
+            parse(text).unwrap_err().to_string(),
+            format!("item 1 {ambiguous}")
+        );
+    }
+    let clear = ["00000007", "0000007f", "dword:00000100", "100", "0", "OFF"];
+    assert_eq!(clear.map(parse), [7, 0x7f, 0x100, 100, 0, 0].map(Ok));
+}
+
+#[test]
+fn a_port_type_is_a_name_or_its_number() {
+    use PortType::{Auto, Ethernet, InfiniBand};
+    let read = |value| {
+        let (settings, message) = apply(Setting::Port2Type, value);
+        (settings.port_types, message)
+    };
+    for (value, expected) in [
+        (string("auto"), Auto),
+        (string(" IB \0"), InfiniBand),
+        (string("Ethernet"), Ethernet),
+        (string("0x2"), Ethernet),
+        (dword(1), InfiniBand),
+    ] {
+        assert_eq!(read(value), ([Auto, expected], None));
+    }
+    let message = "Port2Type is none of auto (0), ib (1) and eth (2); using the default, 0";
+    for value in [string("ibx"), string("i"), dword(3)] {
+        assert_eq!(read(value), ([Auto; 2], Some(message.into())));
     }
 }
 
@@ -145,7 +189,7 @@ proptest! {
         let low = number as u32;
         let forms = [
             (string(&format!("{number}")), number),
-            (string(&format!(" \t0{number} \0junk")), number),
+            (string(&format!(" \t{number} \0junk")), number),
             (string(&format!("{number:#x}\0")), number),
             (string(&format!(" 0X{number:020X}  \0\0")), number),
             ((11, number.to_le_bytes().into()), number),
