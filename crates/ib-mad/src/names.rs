@@ -83,6 +83,11 @@ pub fn attribute_by_name(class: u8, name: &str) -> Option<u16> {
     attributes(class).find_map(|(id, n)| n.eq_ignore_ascii_case(name).then_some(id))
 }
 
+/// Displays what [`write_status`] writes.
+pub fn status(class: u8, status: u16) -> impl core::fmt::Display {
+    core::fmt::from_fn(move |f| crate::sink::display(f, |out| write_status(class, status, out)))
+}
+
 /// Writes "OK", or the names of a status's parts joined by `+`, with unnamed bits in hex.
 #[inline]
 pub fn write_status(class: u8, status: u16, out: &mut impl Sink) {

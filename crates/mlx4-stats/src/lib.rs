@@ -24,6 +24,6 @@ mod totals;
 pub use accumulator::{Accumulator, Source, Step};
 pub use counter::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
 pub use limit::{RateLimit, Repeats};
-pub use performance::{Attribute, LinkReader, VanishedCard};
+pub use performance::{Attribute, LinkReader, Reading, VanishedCard};
 pub use requests::OpenRequests;
 pub use totals::{AdapterSnapshot, PortSnapshot, PortTotals, Statistics};

@@ -16,6 +16,15 @@ pub enum Attribute {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VanishedCard;
 
+/// One counter in a reply of the performance agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// In the unit of the counter's name.
+    pub value: u64,
+    /// It has stopped at its largest value.
+    pub is_full: bool,
+}
+
 /// Where a counter lies in its attribute.
 #[derive(Clone, Copy)]
 struct Place {
@@ -68,6 +77,15 @@ impl Place {
             Source::Native
         } else {
             Source::Sticky(self.bits)
+        }
+    }
+
+    /// Data is counted in words of four bytes on every link width.
+    fn unit(self) -> u64 {
+        if matches!(self.counter, XmitBytes | RcvBytes) {
+            4
+        } else {
+            1
         }
     }
 
@@ -131,6 +149,22 @@ impl LinkReader {
         .unwrap_or_default()
     }
 
+    /// The counters for which this attribute is the best source, as they stand in its `data`.
+    pub fn read(
+        &self,
+        attribute: Attribute,
+        data: &[u8],
+    ) -> impl Iterator<Item = (LinkCounter, Reading)> {
+        self.places(attribute).iter().map(|place| {
+            let count = place.read(data);
+            let reading = Reading {
+                value: count.saturating_mul(place.unit()),
+                is_full: count == place.source().limit(),
+            };
+            (place.counter, reading)
+        })
+    }
+
     /// Adds what an attribute's `data` shows to be new. The first reading is only a baseline,
     /// because nothing promises that a reset clears the counters.
     pub fn absorb(
@@ -169,14 +203,8 @@ impl LinkReader {
             } else if step.saturated {
                 totals.mark(place.counter);
             }
-            // Data is counted in words of four bytes on every link width.
-            let unit = if matches!(place.counter, XmitBytes | RcvBytes) {
-                4
-            } else {
-                1
-            };
             if has_baseline {
-                totals.add_link(place.counter, step.increase.saturating_mul(unit));
+                totals.add_link(place.counter, step.increase.saturating_mul(place.unit()));
             }
         }
         Ok(())
