@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Assignment, CommandFault, Config, Counter, Event, Host, Statistics,
-    command::{Hcr, Stage},
+    Assignment, CommandFault, Config, Counter, Event, Host, Profile, Statistics,
+    command::{Hcr, Stage, bmc},
     fault::Faults,
     icm::Icm,
     pci::Pci,
@@ -23,6 +23,8 @@ pub struct Card {
     pub(crate) presence: Presence,
     pub(crate) owned: bool,
     pub(crate) flash_update: bool,
+    /// Whether an interrupt waits to be cleared, and whether the line shows it.
+    pub(crate) intx_pending: bool,
     pub(crate) line_asserted: bool,
     pub(crate) drops_interrupts: bool,
     pub(crate) chip: Chip,
@@ -46,6 +48,14 @@ pub(crate) struct Chip {
     pub stage: Stage,
     pub dead: bool,
     pub flash_semaphore: bool,
+    /// Whether anyone has taken it, even if they have given it back.
+    pub flash_touched: bool,
+    /// When RUN_FW ended.
+    pub started: Duration,
+    pub demux_configured: bool,
+    /// What SET_NODE gave.
+    pub description: Option<Vec<u8>>,
+    pub bmc: bmc::Requests,
     pub hcr: Hcr,
     pub icm: Icm,
     pub queues: Queues,
@@ -58,7 +68,8 @@ impl Card {
     /// # Panics
     ///
     /// Unless `config` has one or two ports.
-    pub fn new(config: Config) -> Self {
+    pub fn new(mut config: Config) -> Self {
+        config.system_eqs |= config.profile == Profile::Cx3Pro;
         assert!(
             matches!(config.ports.len(), 1 | 2),
             "a ConnectX has one or two ports"
@@ -73,6 +84,7 @@ impl Card {
             presence: Presence::Present,
             owned: false,
             flash_update: false,
+            intx_pending: false,
             line_asserted: false,
             drops_interrupts: false,
             chip: Chip {
@@ -124,6 +136,7 @@ impl Card {
                 Presence::Present | Presence::Gone => {
                     self.ports.iter_mut().for_each(|port| port.train(due));
                     self.finish_command(host, due);
+                    self.advance_record_poll(due);
                     let outcome = self
                         .write_due_events(host, due)
                         .and_then(|()| self.announce_port_changes(host));
@@ -131,6 +144,8 @@ impl Card {
                 }
             }
         }
+        let outcome = self.flush_late_receives(host);
+        report(host, outcome);
     }
 
     /// Arms a fault. It outlasts resets.
@@ -156,6 +171,9 @@ impl Card {
         match event {
             Event::LinkDown { port } => on_port(port, &|port| port.set_cabled(false, now)),
             Event::LinkUp { port } => on_port(port, &|port| port.set_cabled(true, now)),
+            Event::Partner { port, lanes, speed } => {
+                on_port(port, &|port| port.set_partner((lanes, speed), now))
+            }
             Event::Activate { port, lid, sm_lid } => {
                 on_port(port, &|port| port.activate(lid, sm_lid, now))
             }
@@ -182,6 +200,20 @@ impl Card {
                 amount,
             } => on_port(port, &|port| port.counters.add(counter, amount)),
             Event::ClearCounters { port } => on_port(port, &|port| port.counters.clear_all(now)),
+            Event::Reregister { port } => on_port(port, &Port::reregister),
+            Event::Trap {
+                port,
+                qp,
+                source_qp,
+            } => on_port(port, &|port| port.inject_trap(qp, source_qp)),
+            Event::BmcRequest { port, group, join } => {
+                if self.port_index(port).is_some() {
+                    outcome = self.add_request(host, bmc::Request { port, group, join });
+                }
+            }
+            Event::CqError { cqn } => outcome = self.break_cq(host, cqn),
+            Event::QpError { qpn } => outcome = self.break_qp(host, qpn),
+            Event::FailNextDatagram { qpn, syndrome } => self.fail_next_send(Some(qpn), syndrome),
             Event::Fatal => outcome = self.die(host),
             Event::DropInterrupts(drop) => self.drops_interrupts = drop,
             Event::StallSends => self
@@ -191,10 +223,7 @@ impl Card {
                 .values_mut()
                 .for_each(|qp| qp.stalled = true),
             Event::FailNextSend { port, qp, syndrome } => {
-                let number = self.special_qpn(port, qp);
-                if let Some(qp) = number.and_then(|number| self.chip.queues.qps.get_mut(&number)) {
-                    qp.fail_next_send = Some(syndrome);
-                }
+                self.fail_next_send(self.special_qpn(port, qp), syndrome)
             }
             Event::Storm { event_type, count } => {
                 self.chip.queues.storm = Storm::new(event_type, count, now)
@@ -206,11 +235,30 @@ impl Card {
                 self.owned = false;
             }
             Event::ForeignOwner(owned) => self.owned = owned,
-            Event::FlashUpdate(running) => self.flash_update = running,
+            Event::FlashUpdate(running) => {
+                self.flash_update = running;
+                self.chip.flash_touched |= running;
+            }
         }
         report(host, outcome);
         let outcome = self.announce_port_changes(host);
         report(host, outcome);
+    }
+
+    fn fail_next_send(&mut self, number: Option<u32>, syndrome: u8) {
+        if let Some(qp) = number.and_then(|number| self.chip.queues.qps.get_mut(&number)) {
+            qp.fail_next_send = Some(syndrome);
+        }
+    }
+
+    /// Whether QUERY_DEV_CAP has this flag.
+    pub(crate) fn has(&self, flag: u64) -> bool {
+        self.config.profile.traits().flags & flag == flag
+    }
+
+    /// Whether this is the card on which firmware 2.42.5000 was measured.
+    pub(crate) fn is_pro(&self) -> bool {
+        self.config.profile == Profile::Cx3Pro
     }
 
     pub(crate) fn port_index(&self, number: u8) -> Option<usize> {
@@ -222,6 +270,11 @@ impl Card {
     /// Whether the firmware and the queues can do anything.
     pub(crate) fn is_working(&self) -> bool {
         self.presence == Presence::Present && !self.chip.dead
+    }
+
+    /// Without bus mastering, what the card would do unasked is lost, and that breaks no rule.
+    pub(crate) fn can_reach_memory(&self) -> bool {
+        self.is_working() && self.pci.is_bus_master()
     }
 
     pub(crate) fn require_bus_master(&self) -> Checked {

@@ -1,125 +1,11 @@
 //! Which card to model, and how it is wired.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::time::Duration;
 
-/// A generation of the card. The figures are from Linux debug logs of real ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Profile {
-    /// ConnectX, firmware 2.6.818, DDR. It lacks PortCountersExtended.
-    Cx1,
-    /// ConnectX-2, firmware 2.9.1200, QDR.
-    Cx2,
-    /// ConnectX-3, firmware 2.11.500, QDR. It sends port-management events.
-    #[default]
-    Cx3,
-}
+use crate::Profile;
 
-impl Profile {
-    /// Every profile, oldest first.
-    pub const ALL: [Self; 3] = [Self::Cx1, Self::Cx2, Self::Cx3];
-
-    /// The PCI device ID. The vendor ID is 0x15b3.
-    pub fn device_id(self) -> u16 {
-        self.traits().device_id
-    }
-
-    /// The bytes that a port can carry in a second, each way.
-    pub fn line_rate(self) -> u64 {
-        u64::from(self.traits().link_speed) * 1_000_000_000
-    }
-
-    pub(crate) fn traits(self) -> &'static Traits {
-        match self {
-            Self::Cx1 => &CX1,
-            Self::Cx2 => &CX2,
-            Self::Cx3 => &CX3,
-        }
-    }
-}
-
-impl fmt::Display for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.traits().name)
-    }
-}
-
-impl FromStr for Profile {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL
-            .into_iter()
-            .find(|profile| profile.traits().name == name)
-            .ok_or_else(|| format!("unknown card {name:?}: expected cx1, cx2 or cx3"))
-    }
-}
-
-/// What differs between profiles.
-pub(crate) struct Traits {
-    pub name: &'static str,
-    pub device_id: u16,
-    pub revision: u8,
-    pub firmware: [u16; 3],
-    pub board_id: &'static str,
-    pub log_reserved_mpts: u8,
-    pub log_reserved_mtts: u8,
-    pub reserved_uars: u8,
-    pub log_max_eqs: u8,
-    pub log_max_pds: u8,
-    pub run_fw_time: Duration,
-    /// PortInfo's code, which is also the rate of four lanes in GB/s.
-    pub link_speed: u8,
-    /// The most data VLs that SET_PORT grants along with an MTU of 4096.
-    pub vl_cap_at_4096: u8,
-    pub extended_counters: bool,
-    pub port_management_events: bool,
-}
-
-const CX1: Traits = Traits {
-    name: "cx1",
-    device_id: 0x634a,
-    revision: 0xa0,
-    firmware: [2, 6, 818],
-    board_id: "MODEL_CX1",
-    log_reserved_mpts: 4,
-    log_reserved_mtts: 4,
-    reserved_uars: 1,
-    log_max_eqs: 9,
-    log_max_pds: 23,
-    run_fw_time: Duration::from_millis(670),
-    link_speed: 2,
-    vl_cap_at_4096: 4,
-    extended_counters: false,
-    port_management_events: false,
-};
-
-const CX2: Traits = Traits {
-    name: "cx2",
-    device_id: 0x673c,
-    revision: 0xb0,
-    firmware: [2, 9, 1200],
-    board_id: "MODEL_CX2",
-    reserved_uars: 7,
-    log_max_eqs: 5,
-    log_max_pds: 17,
-    link_speed: 4,
-    extended_counters: true,
-    ..CX1
-};
-
-const CX3: Traits = Traits {
-    name: "cx3",
-    device_id: 0x1003,
-    revision: 0x01,
-    firmware: [2, 11, 500],
-    board_id: "MODEL_CX3",
-    log_reserved_mpts: 8,
-    log_reserved_mtts: 5,
-    run_fw_time: Duration::from_millis(2700),
-    vl_cap_at_4096: 8,
-    port_management_events: true,
-    ..CX2
-};
+/// Whether the rules that the driver does not keep yet are on by default.
+const EVERY_RULE: bool = false;
 
 /// A card, before it is plugged in.
 #[derive(Clone, Debug)]
@@ -139,8 +25,21 @@ pub struct Config {
     /// A boot ROM has left the firmware running, so it refuses a bring-up without a reset.
     pub left_running: bool,
     /// As with ConnectX-3 firmware 2.30: the EQs are shared between functions, INIT_HCA may be
-    /// given their number, and QUERY_FUNC says which are usable.
+    /// given their number, and QUERY_FUNC says which are usable. Always so on a ConnectX-3 Pro.
     pub system_eqs: bool,
+    /// The firmware keeps QP0's traffic, and answers the subnet manager itself once it has had
+    /// MAD_DEMUX. Only for a ConnectX-3.
+    pub secure_host: bool,
+    /// Whether the INTx-disable bit of the command register masks the line. It is off by default:
+    /// Linux lists every ConnectX up to the -3 Pro as not to be trusted with it.
+    pub masks_intx: bool,
+    /// Whether a UD work request with a bad key, range, length or address is a broken rule, as well
+    /// as an error completion. Turn it off to see what a driver makes of a child's mistakes.
+    pub strict_work_requests: bool,
+    /// Turns on [`Rule::AreaAlignment`](crate::Rule::AreaAlignment) and
+    /// [`Rule::FlashUpdate`](crate::Rule::FlashUpdate), and makes a card without bus mastering go
+    /// on holding its memory.
+    pub every_rule: bool,
 }
 
 impl Config {
@@ -151,6 +50,10 @@ impl Config {
             guid: NODE_GUID + number,
             ethernet: false,
             cabled: number == 1,
+            vpi: None,
+            speed: profile.speed(),
+            refuses_init: false,
+            refuses_sl_to_vl: false,
         };
         Self {
             profile,
@@ -160,7 +63,11 @@ impl Config {
             reset_delay: Duration::ZERO,
             early_interrupt_every: 16,
             left_running: false,
-            system_eqs: false,
+            system_eqs: profile == Profile::Cx3Pro,
+            secure_host: false,
+            masks_intx: false,
+            strict_work_requests: true,
+            every_rule: EVERY_RULE,
         }
     }
 
@@ -190,4 +97,75 @@ pub struct PortConfig {
     pub ethernet: bool,
     /// The link trains to Init after INIT_PORT.
     pub cabled: bool,
+    /// The port speaks both protocols, unless `ethernet` is set.
+    pub vpi: Option<Vpi>,
+    /// The fastest that the port supports. See [`Event::Partner`](crate::Event::Partner).
+    pub speed: Speed,
+    /// INIT_PORT fails with status 3.
+    pub refuses_init: bool,
+    /// MAD_IFC fails with status 3 when it is asked for the SLtoVL table.
+    pub refuses_sl_to_vl: bool,
+}
+
+/// A port that speaks InfiniBand and Ethernet. The default senses InfiniBand at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vpi {
+    /// What is at the other end of the cable.
+    pub peer: Peer,
+    /// QUERY_PORT's bit 4: the driver should sense the protocol.
+    pub default_sense: bool,
+    /// QUERY_PORT's bit 3: the protocol to take if none is sensed or configured.
+    pub suggests_ethernet: bool,
+    /// For this long after RUN_FW, SENSE_PORT senses nothing.
+    pub sensing_time: Duration,
+}
+
+impl Default for Vpi {
+    fn default() -> Self {
+        Self {
+            peer: Peer::InfiniBand,
+            default_sense: true,
+            suggests_ethernet: false,
+            sensing_time: Duration::ZERO,
+        }
+    }
+}
+
+/// The other end of a [`Vpi`] port's cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// An InfiniBand port.
+    InfiniBand,
+    /// An Ethernet port. Opened as InfiniBand, the link stays down.
+    Ethernet,
+    /// An automatic port that has settled on Ethernet. It follows once ours is opened as InfiniBand.
+    Automatic,
+}
+
+/// The speed of a link's lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Speed {
+    /// 2.5 Gb/s.
+    Sdr,
+    /// 5 Gb/s.
+    Ddr,
+    /// 10 Gb/s.
+    Qdr,
+    /// 10.3125 Gb/s. PortInfo shows QDR; only Mellanox's attribute 0xff90 tells them apart.
+    Fdr10,
+    /// 14.0625 Gb/s, in PortInfo's extended speeds.
+    Fdr,
+}
+
+impl Speed {
+    /// The bytes that four lanes carry in a second, after their line code.
+    pub fn line_rate(self) -> u64 {
+        match self {
+            Self::Sdr => 1_000_000_000,
+            Self::Ddr => 2_000_000_000,
+            Self::Qdr => 4_000_000_000,
+            Self::Fdr10 => 5_000_000_000,
+            Self::Fdr => 6_818_181_818,
+        }
+    }
 }

@@ -40,11 +40,14 @@ pub fn span(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(length)
 }
 
-/// A queue's buffer, with its MTT entries already looked up.
+/// The memory of a ring or a region, with its MTT entries already looked up.
 pub struct Buffer {
     pub pages: Vec<u64>,
     pub page_size: u64,
     pub first_offset: u64,
+    pub length: u64,
+    /// The first entry's byte offset in the MTT table.
+    pub mtt_offset: u64,
 }
 
 impl Buffer {
@@ -54,13 +57,22 @@ impl Buffer {
         self.pages[(offset / self.page_size) as usize] + offset % self.page_size
     }
 
+    /// The part of each page that is in use, widened to whole pages of the host.
+    pub fn spans(&self) -> impl Iterator<Item = Range<u64>> {
+        let first = self.first_offset / PAGE * PAGE;
+        let end = (self.first_offset + self.length).next_multiple_of(PAGE);
+        (0..).zip(&self.pages).map(move |(index, &page)| {
+            let start = index * self.page_size;
+            page + first.saturating_sub(start)
+                ..page.saturating_add((end - start).min(self.page_size))
+        })
+    }
+
     pub fn size(&self) -> u64 {
-        self.pages.len() as u64 * self.page_size
+        self.spans().map(|span| span.end - span.start).sum()
     }
 
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        self.pages
-            .iter()
-            .any(|&page| overlap(&span(page, self.page_size), range))
+        self.spans().any(|span| overlap(&span, range))
     }
 }

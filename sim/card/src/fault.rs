@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{Counter, Opcode};
+use crate::{Counter, Opcode, Speed};
 
 /// Something that happens to the card. Ports are numbered from 1; a port that the card lacks is
 /// ignored.
@@ -13,12 +13,32 @@ pub enum Event {
     LinkDown { port: u8 },
     /// The cable is plugged in. The link trains to Init, for which there is no event.
     LinkUp { port: u8 },
+    /// The most that the cable and the far end allow from now on, resets included. The port trains
+    /// to the lesser of that and what it has enabled; a link that is up trains again if that differs.
+    Partner { port: u8, lanes: u8, speed: Speed },
     /// Stands in for a subnet manager: gives the port these LIDs and makes it Active.
     Activate { port: u8, lid: u16, sm_lid: u16 },
     /// Stands in for a subnet manager: writes one entry of the P_Key table.
     SetPKey { port: u8, index: u8, key: u16 },
     /// Stands in for a subnet manager: sets the M_Key and its protection level, 0 to 3.
     SetMKey { port: u8, key: u64, protection: u8 },
+    /// Stands in for a subnet manager: asks the port's clients to register again. Only a
+    /// ConnectX-3 has an event for it.
+    Reregister { port: u8 },
+    /// The firmware hands the host a trap to forward, as a receive on QP 0 or 1 from LID 0 and
+    /// `source_qp`. On QP0 it is trap 144, and on QP1 a performance management trap.
+    Trap { port: u8, qp: u8, source_qp: u32 },
+    /// On behalf of a BMC, the firmware asks the driver to attach one of its QPs to the Ethernet
+    /// address 01:00:5e:00:00:`group`, or to detach it. See
+    /// [`Card::bmc_receives`](crate::Card::bmc_receives).
+    BmcRequest { port: u8, group: u8, join: bool },
+    /// A write to this CQ fails: it raises an error event and takes no more completions. Each QP
+    /// that then has one for it fails too, as with [`Self::QpError`].
+    CqError { cqn: u32 },
+    /// This QP goes to the error state, flushes its work and raises event 0x05.
+    QpError { qpn: u32 },
+    /// The next send on this UD QP fails, leaving it in send-queue error.
+    FailNextDatagram { qpn: u32, syndrome: u8 },
     /// The firmware dies until the next reset: the error buffer fills, and nothing else answers.
     Fatal,
     /// While true, interrupts are lost. EQEs are still written.
@@ -49,12 +69,13 @@ pub enum Event {
     PowerLoss,
     /// Someone else takes the ownership semaphore, or gives it back.
     ForeignOwner(bool),
-    /// A flash update takes its semaphore, or gives it back.
+    /// A flash update takes its semaphore, or gives it back. On a ConnectX-3 Pro, RUN_FW hangs if
+    /// anyone has taken it since the reset.
     FlashUpdate(bool),
 }
 
-/// Makes commands go wrong. The text form is `cmd=NAME:status=N`, `cmd=NAME:hang` or
-/// `cmd=NAME:vanish`, where `NAME` may also be `#N` for the Nth command.
+/// Makes commands go wrong. The text form is `cmd=NAME:status=N`, `cmd=NAME:delay=SECONDS`,
+/// `cmd=NAME:hang` or `cmd=NAME:vanish`, where `NAME` may also be `#N` for the Nth command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CommandFault {
     /// Which commands.
@@ -102,7 +123,9 @@ impl FromStr for CommandFault {
             .strip_prefix("cmd=")
             .and_then(|rest| rest.split_once(':'))
             .ok_or_else(|| {
-                format!("{spec:?} is not cmd=NAME:status=N, cmd=NAME:hang or cmd=NAME:vanish")
+                format!(
+                    "{spec:?} is not cmd=NAME: and then status=N, delay=SECONDS, hang or vanish"
+                )
             })?;
         let trigger = match name.strip_prefix('#') {
             None => Trigger::Every(name.parse()?),
@@ -115,18 +138,29 @@ impl FromStr for CommandFault {
                 }
             },
         };
-        let effect = match (effect, effect.strip_prefix("status=")) {
+        let effect = match (effect, effect.split_once('=')) {
             ("hang", _) => Effect::Hang,
             ("vanish", _) => Effect::Vanish,
-            (_, Some(status)) => Effect::Status(parse_status(status)?),
+            (_, Some(("status", status))) => Effect::Status(parse_status(status)?),
+            (_, Some(("delay", seconds))) => Effect::Delay(parse_delay(seconds)?),
             _ => {
                 return Err(format!(
-                    "unknown effect {effect:?}: expected status=N, hang or vanish"
+                    "unknown effect {effect:?}: expected status=N, delay=SECONDS, hang or vanish"
                 ));
             }
         };
         Ok(Self { trigger, effect })
     }
+}
+
+fn parse_delay(text: &str) -> Result<Duration, String> {
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.0..=3600.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| format!("{text:?} is not a delay from 0 to 3600 seconds"))
 }
 
 fn parse_status(text: &str) -> Result<u8, String> {
@@ -150,8 +184,8 @@ impl Faults {
     }
 
     /// Counts a command, and says what is to happen to it.
-    pub fn strike(&mut self, opcode: Opcode) -> Option<Effect> {
-        let mut struck = None;
+    pub fn effect_on(&mut self, opcode: Opcode) -> Option<Effect> {
+        let mut effect = None;
         self.0.retain_mut(|fault| {
             let (hit, spent) = match &mut fault.trigger {
                 Trigger::Every(wanted) => (*wanted == opcode, false),
@@ -162,10 +196,10 @@ impl Faults {
                 }
             };
             if hit {
-                struck.get_or_insert(fault.effect);
+                effect.get_or_insert(fault.effect);
             }
             !spent
         });
-        struck
+        effect
     }
 }

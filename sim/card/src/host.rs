@@ -25,7 +25,8 @@ pub trait Host {
     /// Changes the level of the INTx line.
     fn line_interrupt(&mut self, asserted: bool);
 
-    /// Takes each packet that the card took from a send queue, whatever became of it.
+    /// Takes each packet that the card took from a send queue, whatever became of it, and each SMP
+    /// that secure-host firmware sends.
     fn transmit(&mut self, packet: &Packet<'_>);
 
     /// Learns of a broken rule, at the moment when the card notices it.
@@ -66,7 +67,8 @@ pub enum Fate {
     Wire,
     /// The card delivered it to the same port by itself.
     Loopback,
-    /// The link is down, or is not Active and the packet is no SMP.
+    /// The link is down, or cannot carry it: it is not Active, or its MTU is too small. Or it is an
+    /// SMP, and the firmware keeps QP0 for itself.
     Discarded,
 }
 
@@ -104,6 +106,13 @@ pub enum Activity<'a> {
     SendWqe {
         port: u8,
         qp: u8,
+        count: u32,
+        ring_entries: u32,
+        wqe: &'a [u8],
+    },
+    /// The same for the UD QP `qpn`.
+    DatagramWqe {
+        qpn: u32,
         count: u32,
         ring_entries: u32,
         wqe: &'a [u8],

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
     Host,
-    be::{field, get16, get32, get64},
+    be::{field, get16, get64},
     dma::{self, Buffer, PAGE, overlap, span},
     rule::Checked,
 };
@@ -67,9 +67,13 @@ pub struct Layout {
     /// For each [`Kind`], its main table and then the others in which an object has an entry.
     tables: [Vec<Table>; 5],
     pub multicast: Table,
+    /// How many entries of it the hash covers.
+    pub multicast_buckets: u32,
     pub mtt_base: u64,
     pub uar_pages: u32,
     pub system_eqs: Option<u16>,
+    pub large_eqes: bool,
+    pub large_cqes: bool,
 }
 
 impl Layout {
@@ -114,6 +118,9 @@ impl Layout {
                 vec![table("dMPT", 0xf0, entry::DMPT, count(0xfb))],
             ],
             multicast: table("multicast", 0xc0, count(0xd3), count(0xdb)),
+            multicast_buckets: count(0xd7) as u32,
+            large_eqes: field(mailbox, 0x58, 29, 29) != 0,
+            large_cqes: field(mailbox, 0x58, 30, 30) != 0,
             mtt_base: get64(mailbox, 0x100),
             uar_pages: count(0x12a) as u32,
             system_eqs,
@@ -207,11 +214,6 @@ pub struct Icm {
 }
 
 impl Icm {
-    /// A line through two sizes that real cards were given, and what they asked for in return.
-    pub fn auxiliary_pages(size: u64) -> u64 {
-        2045 + size.saturating_sub(4 << 30).div_ceil(1_856_000)
-    }
-
     pub fn pages(&self, area: Area) -> u64 {
         self.lent.values().filter(|&&lent| lent == area).count() as u64
     }
@@ -223,7 +225,14 @@ impl Icm {
             .map(|(_, &area)| area)
     }
 
-    pub fn map(&mut self, host: &mut dyn Host, area: Area, list: &[u8]) -> Checked {
+    pub fn map(
+        &mut self,
+        host: &mut dyn Host,
+        area: Area,
+        list: &[u8],
+        every_rule: bool,
+    ) -> Checked {
+        let mut area_offset = self.pages(area) * PAGE;
         for block in list.chunks_exact(16) {
             let (virtual_address, address) = (get64(block, 0), get64(block, 8) & !(PAGE - 1));
             let log_pages = field(block, 12, 11, 0);
@@ -239,6 +248,13 @@ impl Icm {
                 PageList,
                 "the block at {address:#x} is already the card's"
             );
+            require!(
+                area == Area::Tables || area_offset.is_multiple_of(size) || !every_rule,
+                AreaAlignment,
+                "a block of {size:#x} bytes at offset {area_offset:#x} of {}",
+                area.name()
+            );
+            area_offset += size;
             dma::read_word(host, area.name(), address)?;
             dma::read_word(host, area.name(), address + (size - 4))?;
             if area == Area::Tables {
@@ -264,14 +280,12 @@ impl Icm {
     }
 
     /// The range may run on past what is mapped: Linux unmaps 256 KiB even of a smaller table.
-    pub fn unmap(&mut self, range: Range<u64>) -> Checked {
-        self.require_backed("the range to unmap", span(range.start, 1))?;
+    pub fn unmap(&mut self, range: Range<u64>) {
         for page in pages_of(range) {
             if let Some(address) = self.mapped.remove(&page) {
                 self.lent.remove(&address);
             }
         }
-        Ok(())
     }
 
     pub fn require_backed(&self, what: &str, range: Range<u64>) -> Checked {
@@ -330,40 +344,43 @@ impl Icm {
         Ok(value - 1)
     }
 
-    /// Looks up a ring. `placement` is the two context words with its page size and MTT offset.
+    /// Looks up the pages of `length` bytes that begin `first_offset` into the first of them.
     pub fn buffer(
         &self,
         host: &mut dyn Host,
-        placement: &[u8],
+        mtt_offset: u64,
+        page_size: u64,
         first_offset: u64,
-        size: u64,
-        reserved_mtts: u64,
+        length: u64,
     ) -> Checked<Buffer> {
-        let log_pages = field(placement, 0, 29, 24);
-        require!(
-            log_pages < 20,
-            CommandParameter,
-            "a page size of 2^{}",
-            log_pages + 12
-        );
-        let page_size = PAGE << log_pages;
-        let first = u64::from(placement[3]) << 32 | u64::from(get32(placement, 4));
-        require!(
-            first >= reserved_mtts * entry::MTT,
-            IndexRange,
-            "MTT offset {first:#x} is among the {reserved_mtts} reserved entries"
-        );
-        let pages = (0..(first_offset + size).div_ceil(page_size))
+        let pages = (0..first_offset.saturating_add(length).div_ceil(page_size))
             .map(|index| {
-                let page = self.translate(host, first + index * entry::MTT, page_size)?;
-                dma::read_word(host, "a ring", page).map(|_| page)
+                self.translate(
+                    host,
+                    mtt_offset.saturating_add(index * entry::MTT),
+                    page_size,
+                )
             })
             .collect::<Checked<_>>()?;
-        Ok(Buffer {
+        let buffer = Buffer {
             pages,
             page_size,
             first_offset,
-        })
+            length,
+            mtt_offset,
+        };
+        for span in buffer.spans() {
+            dma::read_word(host, "a page that an MTT entry names", span.start)?;
+        }
+        Ok(buffer)
+    }
+
+    pub fn require_translations(&self, buffer: &Buffer) -> Checked {
+        let first = self.layout.mtt_base + buffer.mtt_offset;
+        self.require_backed(
+            "the MTT entries of a live object",
+            span(first, buffer.pages.len() as u64 * entry::MTT),
+        )
     }
 }
 

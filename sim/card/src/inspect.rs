@@ -1,7 +1,7 @@
 //! What tests may read of the card without its noticing.
 
 use crate::{
-    Card, Config, Counter, Host, PortState,
+    Card, Config, Counter, Host, PortState, Speed,
     card::Presence,
     command::Stage,
     dma::{PAGE, span},
@@ -15,7 +15,7 @@ pub struct Statistics {
     pub register_reads: u64,
     /// Writes of either BAR, doorbells included.
     pub register_writes: u64,
-    /// Writes of BAR 2.
+    /// Doorbells rung.
     pub doorbells: u64,
     /// Commands posted.
     pub commands: u64,
@@ -29,6 +29,12 @@ pub struct Statistics {
     pub receives: u64,
     /// Packets for QP0 or QP1 that found no receive buffer.
     pub receives_without_buffer: u64,
+    /// Of `sends`, those from UD QPs.
+    pub datagrams_sent: u64,
+    /// Of `receives`, those for UD QPs.
+    pub datagrams_received: u64,
+    /// Packets for a UD QP that found no receive buffer.
+    pub datagrams_without_buffer: u64,
 }
 
 /// The bytes of host memory that the card holds now. Mailboxes and data buffers are not counted.
@@ -40,7 +46,7 @@ pub struct DmaUse {
     pub auxiliary: u64,
     /// From MAP_ICM.
     pub tables: u64,
-    /// The pages of EQs, CQs and QPs.
+    /// The pages of EQs, CQs, SRQs and QPs.
     pub rings: u64,
 }
 
@@ -66,9 +72,68 @@ pub struct PortStatus {
     pub guid: u64,
     /// The capability mask.
     pub capabilities: u32,
+    /// The link's width, 1 or 4, as it last trained.
+    pub lanes: u8,
+    /// Its speed, likewise.
+    pub speed: Speed,
+}
+
+/// A QP that is not in the reset state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpStatus {
+    /// Its whole number, tag included.
+    pub number: u32,
+    /// 0 or 1 for a special QP, and `None` for a UD QP.
+    pub special: Option<u8>,
+    /// Its state, numbered as in its context.
+    pub state: u8,
+    /// Its protection domain.
+    pub pd: u32,
+    /// Where its sends complete.
+    pub send_cq: u32,
+    /// Where its receives complete.
+    pub receive_cq: u32,
+}
+
+/// A multicast group with members.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Its address.
+    pub mgid: [u8; 16],
+    /// The numbers of its QPs.
+    pub members: Vec<u32>,
 }
 
 impl Card {
+    /// The QPs that are not in the reset state, by number.
+    pub fn qps(&self) -> Vec<QpStatus> {
+        let qps = self.chip.queues.qps.iter();
+        qps.map(|(&number, qp)| QpStatus {
+            number,
+            special: qp.special,
+            state: qp.state as u8,
+            pd: qp.pd(),
+            send_cq: qp.send.cqn,
+            receive_cq: qp.receive.cqn,
+        })
+        .collect()
+    }
+
+    /// The numbers of the CQs.
+    pub fn cqs(&self) -> Vec<u32> {
+        self.chip.queues.cqs.keys().copied().collect()
+    }
+
+    /// The indices of the regions.
+    pub fn regions(&self) -> Vec<u32> {
+        self.chip.queues.regions.keys().copied().collect()
+    }
+
+    /// Whether the command register of config space lets the card reach memory.
+    pub fn is_bus_master(&self) -> bool {
+        self.pci.is_bus_master()
+    }
+
     /// What the card was made from.
     pub fn config(&self) -> &Config {
         &self.config
@@ -91,10 +156,10 @@ impl Card {
     }
 
     /// Says what the card uses any part of this memory for. It may write there at any time, so the
-    /// memory must not be freed.
+    /// memory must not be freed. Cutting bus mastering is not enough: the next start restores it.
     pub fn holds(&self, address: u64, length: u64) -> Option<&'static str> {
         let range = span(address, length);
-        if !self.pci.is_bus_master() {
+        if !self.pci.is_bus_master() && !self.config.every_rule {
             return None;
         }
         let lent = self.chip.icm.area_in(&range).map(Area::name);
@@ -154,7 +219,7 @@ impl Card {
 
     /// An MPT entry as QUERY_MPT gives it.
     pub fn mpt_entry(&self, index: u32) -> Option<Vec<u8>> {
-        Some(self.chip.queues.regions.get(&index)?.query().to_vec())
+        Some(self.chip.queues.regions.get(&index)?.entry.to_vec())
     }
 
     /// An MTT entry, read from the ICM.

@@ -2,19 +2,7 @@
 
 use crate::{Card, Host, pci::VECTORS, rule::Checked};
 
-/// The place of the 64-bit register that clears INTx, in BAR 0.
-pub const CLEAR_REGISTER: u64 = 0xf0058;
-
 impl Card {
-    /// The bit of the clear register that is this card's. The profiles cover both of its words.
-    pub(crate) fn clear_bit(&self) -> u8 {
-        if self.config.profile == crate::Profile::Cx1 {
-            5
-        } else {
-            37
-        }
-    }
-
     pub(crate) fn interrupt(&mut self, host: &mut dyn Host, vector: u16) -> Checked {
         if self.drops_interrupts {
             return Ok(());
@@ -24,7 +12,6 @@ impl Card {
             self.pci.vectors[usize::from(vector)].pending = true;
             return self.send_if_unmasked(host, vector);
         }
-        // The command register's INTx mask is not looked at: these cards do not honour it.
         self.set_line(host, true);
         Ok(())
     }
@@ -53,7 +40,7 @@ impl Card {
 
     /// Takes a write of the clear register, as a big-endian 64-bit value.
     pub(crate) fn clear_interrupt(&mut self, host: &mut dyn Host, bits: u64) -> Checked {
-        let bit = self.clear_bit();
+        let bit = self.config.profile.traits().clear_bit;
         require!(
             bits == 1 << bit,
             Interrupt,
@@ -63,7 +50,9 @@ impl Card {
         Ok(())
     }
 
-    pub(crate) fn set_line(&mut self, host: &mut dyn Host, asserted: bool) {
+    pub(crate) fn set_line(&mut self, host: &mut dyn Host, pending: bool) {
+        self.intx_pending = pending;
+        let asserted = pending && !(self.config.masks_intx && self.pci.intx_disabled());
         if std::mem::replace(&mut self.line_asserted, asserted) != asserted {
             host.line_interrupt(asserted);
         }

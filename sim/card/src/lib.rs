@@ -1,4 +1,4 @@
-//! A strict model of a ConnectX InfiniBand adapter, as far as QP0 and QP1 need it.
+//! A strict model of a ConnectX InfiniBand adapter: QP0, QP1 and unreliable datagrams.
 //!
 //! A [`Card`] is passive and knows nothing of its host. The host passes on the driver's config and
 //! register accesses, calls [`Card::poll`] when its clock passes [`Card::next_deadline`], and
@@ -25,17 +25,19 @@ mod inspect;
 mod interrupt;
 mod pci;
 mod port;
+mod profile;
 mod queue;
 mod registers;
 mod wire;
 
 pub use card::Card;
 pub use command::Opcode;
-pub use config::{Config, PortConfig, Profile};
+pub use config::{Config, Peer, PortConfig, Speed, Vpi};
 pub use fault::{CommandFault, Effect, Event, Trigger};
 pub use host::{Activity, Command, DmaFault, Fate, Host, MsixMessage, Packet};
-pub use inspect::{DmaUse, PortStatus, Statistics};
+pub use inspect::{DmaUse, Group, PortStatus, QpStatus, Statistics};
 pub use pci::{Assignment, BAR0_SIZE, BAR2_SIZE};
 pub use port::{Counter, PortState};
+pub use profile::Profile;
 pub use rule::{Rule, Violation};
 pub use wire::seal;

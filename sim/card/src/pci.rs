@@ -56,7 +56,7 @@ impl Pci {
     pub fn new(profile: Profile) -> Self {
         let traits = profile.traits();
         let identity = u32::from(traits.device_id) << 16 | 0x15b3;
-        let class = if profile == Profile::Cx3 {
+        let class = if profile.is_connectx3() {
             0x0280_0000
         } else {
             0x0c06_0000
@@ -71,7 +71,7 @@ impl Pci {
             (BAR0 + 4, 0, !0),
             (BAR2, 0xc, !(BAR2_SIZE as u32 - 1)),
             (BAR2 + 4, 0, !0),
-            (0x2c, identity, 0),
+            (0x2c, u32::from(traits.subsystem_id) << 16 | 0x15b3, 0),
             (0x34, POWER as u32, 0),
             (0x3c, 0x0100, 0xff),
             (POWER, 0x0003_0001 | (MSIX as u32) << 8, 0),
@@ -154,6 +154,10 @@ impl Pci {
 
     pub fn is_bus_master(&self) -> bool {
         self.space[COMMAND] & 4 != 0
+    }
+
+    pub fn intx_disabled(&self) -> bool {
+        self.space[COMMAND + 1] & 4 != 0
     }
 
     pub fn msix_enabled(&self) -> bool {

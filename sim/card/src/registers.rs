@@ -6,7 +6,6 @@ use crate::{
     Activity, BAR2_SIZE, Card, Host,
     card::Presence,
     dma::{PAGE, overlap, span},
-    interrupt::CLEAR_REGISTER,
     pci::{MSIX_PENDING, MSIX_TABLE, VECTORS},
     queue::FIRST_QUEUE_UAR,
     rule::{Checked, report},
@@ -24,6 +23,8 @@ const CONFIG_GATEWAY: Range<u64> = 0x58..0x60;
 const SEND_DOORBELL: u64 = 0x14;
 const CQ_DOORBELL: u64 = 0x20;
 const EQ_DOORBELLS: Range<u64> = 0x800..0x820;
+/// Copies of a WQE alternate between the halves of a 512-byte BlueFlame register.
+const BLUEFLAME_BUFFER: u64 = 256;
 
 /// What an access that nothing answers reads as.
 fn ones(size: u8) -> u64 {
@@ -60,6 +61,7 @@ impl Card {
         let outcome = avoid_gateway(offset, size).and_then(|()| {
             if self.answers(|| format!("a write of config space at {offset:#x}"))? {
                 self.pci.write(offset.into(), size.into(), value);
+                self.set_line(host, self.intx_pending);
                 self.send_pending_messages(host)?;
             }
             Ok(())
@@ -92,15 +94,19 @@ impl Card {
             size,
             value,
         });
+        let (clear_bar, clear) = self.config.profile.traits().clear_register;
         let outcome = self
             .decodes(bar, offset)
             .and_then(|decodes| match (decodes, bar, size) {
                 (false, ..) => Ok(()),
+                (true, _, 4 | 8) if (bar, offset) == (clear_bar, clear) => {
+                    self.clear_interrupt(host, value.swap_bytes())
+                }
+                (true, _, 4) if (bar, offset) == (clear_bar, clear + 4) => {
+                    self.clear_interrupt(host, (value as u32).swap_bytes().into())
+                }
                 (true, 0, 4) if offset.is_multiple_of(4) => {
                     self.write_control(host, offset, value as u32)
-                }
-                (true, 0, 8) if offset == CLEAR_REGISTER => {
-                    self.clear_interrupt(host, value.swap_bytes())
                 }
                 (true, 2, _) if offset < BAR2_SIZE => self.ring_doorbell(host, offset, size, value),
                 _ => Err(no_register("write", bar, offset, size)),
@@ -171,7 +177,10 @@ impl Card {
         let value = match offset {
             OWNERSHIP => take(&mut self.owned),
             FLASH_SEMAPHORE if self.flash_update => 1u32.swap_bytes(),
-            FLASH_SEMAPHORE => take(&mut self.chip.flash_semaphore),
+            FLASH_SEMAPHORE => {
+                self.chip.flash_touched = true;
+                take(&mut self.chip.flash_semaphore)
+            }
             _ if HCR.contains(&offset) => self.chip.hcr.read(word_in(HCR), host.now()).swap_bytes(),
             _ if ERROR_BUFFER.contains(&offset) => {
                 self.error_word(word_in(ERROR_BUFFER)).swap_bytes()
@@ -210,12 +219,15 @@ impl Card {
                     RegisterAccess,
                     "the reset register got {big_endian:#010x}"
                 );
+                require!(
+                    !(self.flash_update && self.config.every_rule),
+                    FlashUpdate,
+                    "a reset while a flash update holds the semaphore"
+                );
                 self.statistics.resets += 1;
                 self.presence = Presence::ResetBegins(host.now() + self.config.reset_delay);
                 self.poll(host);
             }
-            CLEAR_REGISTER => self.clear_interrupt(host, u64::from(big_endian) << 32)?,
-            _ if offset == CLEAR_REGISTER + 4 => self.clear_interrupt(host, big_endian.into())?,
             _ if HCR.contains(&offset) => {
                 self.write_hcr(host, (offset - HCR.start) as usize / 4, big_endian)?
             }
@@ -230,6 +242,11 @@ impl Card {
     }
 
     fn ring_doorbell(&mut self, host: &mut dyn Host, offset: u64, size: u8, value: u64) -> Checked {
+        let blueflame = offset.checked_sub(self.config.profile.traits().uar_bytes);
+        // The WQE is in the ring as well, so of its copy only the first eight bytes matter.
+        if blueflame.is_some() && size == 8 && !offset.is_multiple_of(BLUEFLAME_BUFFER) {
+            return Ok(());
+        }
         self.statistics.doorbells += 1;
         if self.chip.dead {
             return Ok(());
@@ -237,6 +254,14 @@ impl Card {
         self.require_bus_master()?;
         let page = (offset / PAGE) as u32;
         let first_word = (value as u32).swap_bytes();
+        if let Some(offset) = blueflame {
+            require!(
+                size == 8,
+                RegisterAccess,
+                "a BlueFlame write of {size} bytes"
+            );
+            return self.send_doorbell(host, (offset / PAGE) as u32, value.swap_bytes() as u32);
+        }
         match (offset % PAGE, size) {
             (SEND_DOORBELL, 4) => self.send_doorbell(host, page, first_word),
             (CQ_DOORBELL, 8) => self.arm_cq(host, page, first_word, value.swap_bytes() as u32),

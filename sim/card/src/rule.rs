@@ -48,9 +48,11 @@ rules! {
     ConfigGateway = "config-gateway",
     /// During a reset, the card sees nothing but config reads.
     AccessDuringReset = "access-during-reset",
+    /// The card is reset only by the holder of the flash semaphore, so never during a flash update.
+    FlashUpdate = "flash-update",
     /// The BARs and memory decoding are set, and restored after a reset, before a register is used.
     MemoryDecoding = "memory-decoding",
-    /// Bus mastering is on while the card has work.
+    /// Bus mastering is on when the card is given work.
     BusMaster = "bus-master",
     /// Only known registers are used, each at its own width and in its own direction.
     RegisterAccess = "register-access",
@@ -70,6 +72,8 @@ rules! {
     MailboxAlignment = "mailbox-alignment",
     /// Each block of a page list is aligned to its size, and is given only once.
     PageList = "page-list",
+    /// A block of the firmware or auxiliary area starts at a multiple of its size within that area.
+    AreaAlignment = "area-alignment",
     /// The firmware area and the auxiliary area are as large as the card asked.
     AreaSize = "area-size",
     /// ICM tables are aligned to their size, lie within the ICM and do not overlap.
@@ -80,7 +84,7 @@ rules! {
     IndexRange = "index-range",
     /// An object is created once, and exists for as long as anything refers to it.
     ObjectLifetime = "object-lifetime",
-    /// A ring's MTT entries are present and page-aligned before its context is handed over.
+    /// The MTT entries of a ring or region are present and page-aligned for as long as it exists.
     MttEntry = "mtt-entry",
     /// QPs and CQs use a UAR page above the reserved ones, and ring their doorbells on that page.
     UarPage = "uar-page",
@@ -88,7 +92,7 @@ rules! {
     DoorbellRecord = "doorbell-record",
     /// A QP moves only along its state diagram, and sends only once it is ready to.
     QpState = "qp-state",
-    /// A special QP has the MLX service type and legal ring sizes.
+    /// A QP has the service type that its number calls for, and legal ring sizes, MTU and P_Key index.
     QpContext = "qp-context",
     /// The schedule queue names the QP's own port and kind.
     ScheduleQueue = "schedule-queue",
@@ -106,7 +110,13 @@ rules! {
     MlxSegment = "mlx-segment",
     /// The packet's headers are those of a datagram of its length from its QP.
     PacketHeader = "packet-header",
-    /// A receive buffer holds the 40-byte GRH area and a whole MAD.
+    /// An address vector names its QP's port, a LID, and a GID and a rate that the port has.
+    AddressVector = "address-vector",
+    /// A message fits in one packet of the QP's and the port's largest MTU.
+    MessageLength = "message-length",
+    /// After every command, each multicast group is once in the chain of its hash, and no chain is broken.
+    Multicast = "multicast",
+    /// A special QP's receive buffer holds the 40-byte GRH area and a whole MAD.
     ReceiveBuffer = "receive-buffer",
     /// Consumer counts are reported in time for no CQ or EQ to overflow.
     Overflow = "overflow",
@@ -120,7 +130,9 @@ rules! {
     MadDetails = "mad-details",
     /// An Ethernet port gets no InfiniBand commands.
     EthernetPort = "ethernet-port",
-    /// The model has only what QP0 and QP1 need.
+    /// SENSE_PORT goes only to a port with both protocols, and on a ConnectX-3 only with flag 55.
+    PortSensing = "port-sensing",
+    /// The model has only what QP0, QP1 and unreliable datagrams need.
     NotModelled = "not-modelled",
 }
 

@@ -1,15 +1,20 @@
 //! The headers of an unreliable datagram, and its invariant CRC.
 
-use crate::be::{field, get16, get32};
+use crate::be::{field, get16, get32, put16};
 
 pub const LRH: usize = 8;
 pub const GRH: usize = 40;
 pub const ICRC: usize = 4;
 pub const MAD: usize = 256;
 pub const PERMISSIVE_LID: u16 = 0xffff;
+pub const MULTICAST_QP: u32 = 0xff_ffff;
 const BTH_AND_DETH: usize = 20;
 const SEND: u8 = 0x64;
 const SEND_WITH_IMMEDIATE: u8 = 0x65;
+
+pub fn is_multicast(lid: u16) -> bool {
+    (0xc000..PERMISSIVE_LID).contains(&lid)
+}
 
 fn has_grh(packet: &[u8]) -> bool {
     packet[1] & 3 == 3
@@ -73,6 +78,45 @@ pub struct Datagram<'a> {
 }
 
 impl<'a> Datagram<'a> {
+    /// The destination GID, if there is a GRH.
+    pub fn dgid(&self) -> Option<&'a [u8; 16]> {
+        self.grh?.last_chunk()
+    }
+
+    /// Builds the packet, with its lengths, its pad and its ICRC.
+    pub fn write(&self, psn: u32, packet: &mut Vec<u8>) {
+        let pad = self.payload.len().wrapping_neg() % 4;
+        let next_header = 2 + u8::from(self.grh.is_some());
+        let opcode = self.immediate.map_or(SEND, |_| SEND_WITH_IMMEDIATE);
+        // Real adapters set the migration bit on data packets, and not on those of QP0 and QP1.
+        let flags = u8::from(self.solicited) << 7 | u8::from(self.source_qp > 1) << 6;
+        packet.clear();
+        packet.extend([self.vl << 4, self.sl << 4 | next_header]);
+        packet.extend(
+            [self.dlid, 0, self.slid]
+                .map(u16::to_be_bytes)
+                .as_flattened(),
+        );
+        packet.extend(self.grh.unwrap_or_default());
+        packet.extend([opcode, flags | (pad as u8) << 4]);
+        packet.extend(self.pkey.to_be_bytes());
+        let words = [self.dest_qp, psn, self.qkey, self.source_qp];
+        packet.extend(
+            words
+                .into_iter()
+                .chain(self.immediate)
+                .flat_map(u32::to_be_bytes),
+        );
+        packet.extend(self.payload);
+        let length = packet.len() + pad + ICRC;
+        packet.resize(length, 0);
+        put16(packet, 4, (length / 4) as u16);
+        if self.grh.is_some() {
+            put16(packet, LRH + 4, (length - LRH - GRH) as u16);
+        }
+        seal(packet);
+    }
+
     /// Reads a packet from its LRH through its ICRC, or says what is wrong with it.
     pub fn parse(packet: &'a [u8]) -> Result<Self, String> {
         let length = packet.len();

@@ -102,6 +102,7 @@ impl Journal {
                 wqe: wqe.to_vec(),
                 packet: Vec::new(),
             }),
+            Activity::DatagramWqe { .. } => return,
         };
         self.entries.push(Entry { time, action });
     }
@@ -112,6 +113,7 @@ impl Journal {
             action: Action::Send(send),
             ..
         }) = self.entries.last_mut()
+            && send.packet.is_empty()
         {
             send.packet = packet.bytes.to_vec();
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, ops::Range, time::Duration};
 
-use super::{Outcome, Output, Refusal};
+use super::{Outcome, Output, Refusal, status};
 use crate::{
     Activity, Card, Command, Effect, Host, Opcode,
     be::bits,
@@ -24,6 +24,7 @@ const STALE_TIME: Duration = Duration::from_micros(2);
 struct Posted {
     command: Command,
     effect: Option<Effect>,
+    had_bus_master: bool,
     /// `None` if it hangs, or waits behind one that does.
     done_at: Option<Duration>,
 }
@@ -116,13 +117,19 @@ impl Card {
             "{opcode} is one outstanding command too many"
         );
         self.statistics.commands += 1;
-        let effect = self.faults.strike(opcode);
+        let effect = self.faults.effect_on(opcode);
         let takes = match effect {
             Some(Effect::Vanish) => {
                 self.vanish(host);
                 return Ok(());
             }
             Some(Effect::Hang) => None,
+            _ if opcode == Opcode::RUN_FW
+                && self.is_pro()
+                && (self.chip.flash_touched || self.flash_update) =>
+            {
+                None
+            }
             Some(Effect::Delay(time)) => Some(time),
             _ => Some(self.duration(opcode)),
         };
@@ -134,6 +141,7 @@ impl Card {
         hcr.posted.push_back(Posted {
             command,
             effect,
+            had_bus_master: self.pci.is_bus_master(),
             done_at,
         });
         // A command that reports by event frees the register as soon as the firmware has taken it.
@@ -150,6 +158,8 @@ impl Card {
         match opcode {
             Opcode::RUN_FW => self.config.profile.traits().run_fw_time,
             Opcode::INIT_HCA => Duration::from_millis(500),
+            Opcode::MAP_FA if self.is_pro() => Duration::from_millis(2),
+            Opcode::SW2HW_EQ if self.is_pro() => Duration::from_millis(10),
             Opcode::MAD_IFC => Duration::from_micros(40),
             _ => Duration::from_micros(10),
         }
@@ -158,11 +168,19 @@ impl Card {
     pub(crate) fn finish_command(&mut self, host: &mut dyn Host, now: Duration) {
         let due = |posted: &mut Posted| posted.done_at.is_some_and(|time| time <= now);
         let Some(Posted {
-            command, effect, ..
+            command,
+            effect,
+            had_bus_master,
+            ..
         }) = self.chip.hcr.posted.pop_front_if(due)
         else {
             return;
         };
+        // A driver may cut bus mastering under a command that it has given up on.
+        let cut_off = had_bus_master && !self.pci.is_bus_master();
+        let effect = cut_off
+            .then_some(Effect::Status(status::INTERNAL_ERROR))
+            .or(effect);
         let mut input = Vec::new();
         let (status, immediate) = match self.run(host, &command, effect, &mut input) {
             Ok(Output::Immediate(value)) => (0, Some(value)),

@@ -1,12 +1,14 @@
 //! Commands that describe the card.
 
+use std::time::Duration;
+
 use super::{Outcome, Output, hcr::LOG_OUTSTANDING};
 use crate::{
-    BAR2_SIZE, Card, PortState,
+    Card, Peer, PortState,
     be::{put16, put32, put64},
     icm::{FIRMWARE_PAGES, Kind, entry},
-    interrupt::CLEAR_REGISTER,
     port::{GUIDS, PKEYS},
+    profile::{CX3_PRO_CAPABILITIES, flag},
     registers::ERROR_BUFFER,
     rule::Checked,
 };
@@ -20,14 +22,11 @@ pub mod limits {
     pub const RESERVED_PDS: u8 = 4;
     pub const SYSTEM_EQS: u16 = 1024;
     pub const FUNCTION_EQS: u16 = 156;
-    pub const ICM_BYTES: u64 = 1 << 42;
+    /// Stands for all of memory on a QP that allows it. Only the ConnectX-3 Pro has one.
+    pub const RESERVED_LKEY: u32 = 0x8000;
 }
 
 const COMMAND_REVISION: u32 = 3;
-/// RC, UC, UD, SRQ, the two key-violation counters, path migration, atomics and the UD port check.
-const BASIC_FLAGS: u64 = 0x0016_0347;
-const DUAL_PROTOCOL_PORTS: u64 = 1 << 12;
-const PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
 
 impl Card {
     /// How many objects of a kind the firmware keeps for itself.
@@ -49,6 +48,7 @@ impl Card {
     pub(crate) fn log_maximum(&self, kind: Kind) -> u8 {
         match kind {
             Kind::Qp | Kind::Cq | Kind::Mpt => 24,
+            Kind::Srq if self.is_pro() => 24,
             Kind::Srq => 23,
             Kind::Eq if self.config.system_eqs => limits::SYSTEM_EQS.ilog2() as u8,
             Kind::Eq => self.config.profile.traits().log_max_eqs,
@@ -64,7 +64,15 @@ impl Card {
         put16(&mut out, 0x06, minor);
         put32(&mut out, 0x08, COMMAND_REVISION);
         out[0x0f] = LOG_OUTSTANDING;
-        put64(&mut out, 0x20, CLEAR_REGISTER);
+        let (bar, offset) = self.config.profile.traits().clear_register;
+        put64(&mut out, 0x20, offset);
+        out[0x28] = (bar / 2) << 6;
+        if self.is_pro() {
+            // The channel to virtual functions, in BAR 2, and the clock.
+            put64(&mut out, 0x40, 0x800);
+            out[0x48] = 1 << 6;
+            put64(&mut out, 0x50, 0x7_8f50);
+        }
         put64(&mut out, 0x30, ERROR_BUFFER.start);
         put32(
             &mut out,
@@ -75,6 +83,18 @@ impl Card {
     }
 
     pub(super) fn query_capabilities(&self) -> Output {
+        let mut out = if self.is_pro() {
+            CX3_PRO_CAPABILITIES.map(u32::to_be_bytes).concat()
+        } else {
+            self.older_capabilities()
+        };
+        out[0x37] = self.ports.len() as u8;
+        out[0xb3] = self.has_mad_demux().into();
+        Output::Mailbox(out)
+    }
+
+    /// No raw answer of these cards is known, only what Linux logged of it.
+    fn older_capabilities(&self) -> Vec<u8> {
         let traits = self.config.profile.traits();
         let log_reserved = |kind| self.reserved(kind).ilog2() as u8;
         let bytes = [
@@ -95,11 +115,10 @@ impl Card {
             (0x29, 7),  // RDMA reads that a QP may ask for
             (0x2b, 7),  // and that it may answer
             (0x35, 15), // acknowledge delay
-            (0x37, self.ports.len() as u8),
             (0x38, 30), // message size
             (0x48, traits.reserved_uars << 4),
-            (0x49, (BAR2_SIZE >> 20).ilog2() as u8),
-            (0x4b, 12), // smallest page
+            (0x49, (traits.uar_bytes >> 20).ilog2() as u8),
+            (0x4b, traits.log_min_page),
             (0x51, 62), // send segments
             (0x55, 32), // receive segments
             (0x61, 8),  // QPs in a multicast group
@@ -111,12 +130,7 @@ impl Card {
         for (offset, value) in bytes {
             out[offset] = value;
         }
-        let events = if traits.port_management_events {
-            PORT_MANAGEMENT_EVENTS
-        } else {
-            0
-        };
-        put64(&mut out, 0x40, BASIC_FLAGS | DUAL_PROTOCOL_PORTS | events);
+        put64(&mut out, 0x40, traits.flags);
         if self.config.system_eqs {
             put16(&mut out, 0x26, limits::SYSTEM_EQS);
         }
@@ -129,8 +143,8 @@ impl Card {
         for (index, size) in sizes.into_iter().enumerate() {
             put16(&mut out, 0x80 + 2 * index, size as u16);
         }
-        put64(&mut out, 0xa0, limits::ICM_BYTES);
-        Output::Mailbox(out)
+        put64(&mut out, 0xa0, 1 << traits.log_icm_bytes);
+        out
     }
 
     /// One more than the highest EQ number that this function may use.
@@ -152,7 +166,7 @@ impl Card {
 
     pub(super) fn query_adapter(&self) -> Output {
         let mut out = vec![0; 0x100];
-        out[0x10] = self.clear_bit();
+        out[0x10] = self.config.profile.traits().clear_bit;
         let board = self.config.profile.traits().board_id.as_bytes();
         out[0xf0..][..board.len()].copy_from_slice(board);
         out[0xf0..].chunks_exact_mut(4).for_each(<[u8]>::reverse);
@@ -179,7 +193,14 @@ impl Card {
     pub(super) fn query_port(&self, number: u32) -> Outcome {
         let port = &self.ports[self.any_port(number)?];
         let mut out = vec![0; 0x100];
-        out[0x00] = if port.config.ethernet { 0x0a } else { 0x01 };
+        out[0x00] = match port.config.vpi {
+            _ if port.config.ethernet && self.is_pro() => 0x12,
+            _ if port.config.ethernet => 0x0a,
+            Some(vpi) => {
+                0x03 | u8::from(vpi.suggests_ethernet) << 3 | u8::from(vpi.default_sense) << 4
+            }
+            None => 0x01,
+        };
         out[0x00] |= u8::from(port.state != PortState::Down) << 7;
         out[0x01] = 5; // MTU 4096
         put16(&mut out, 0x02, 9600); // Ethernet MTU
@@ -187,13 +208,29 @@ impl Card {
         out[0x07] = (GUIDS.ilog2() << 4 | PKEYS.ilog2()) as u8;
         out[0x0a] = 0x77; // VLAN and MAC table sizes
         out[0x0b] = 8; // VLs
+        if self.is_pro() {
+            // As read from a real one. The fields are the same, with other bits set around them.
+            out[0x01..0x0c].copy_from_slice(&[
+                0x85, 0x26, 0xac, 0x08, 0x0f, 0x03, 0x77, 0x02, 0x00, 0x77, 0x08,
+            ]);
+        }
         Ok(Output::Mailbox(out))
     }
 
-    pub(super) fn sense_port(&self, number: u32) -> Outcome {
+    pub(super) fn sense_port(&self, number: u32, now: Duration) -> Outcome {
         let config = self.ports[self.any_port(number)?].config;
-        let protocol = if config.ethernet { 2 } else { 1 };
-        Ok(Output::Immediate(if config.cabled { protocol } else { 0 }))
+        let vpi = config.vpi.filter(|_| !config.ethernet);
+        let vpi = vpi.ok_or_else(|| violation!(PortSensing, "port {number} has one protocol"))?;
+        require!(
+            self.has(flag::SENSING) || !self.config.profile.is_connectx3(),
+            PortSensing,
+            "the firmware does not offer it"
+        );
+        Ok(Output::Immediate(match vpi.peer {
+            _ if !config.cabled || now < self.chip.started + vpi.sensing_time => 0,
+            Peer::InfiniBand => 1,
+            Peer::Ethernet | Peer::Automatic => 2,
+        }))
     }
 
     /// Sets the page size, or with `op_mod` 2 answers a query, for which the model has only zeros.

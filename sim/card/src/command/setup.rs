@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Outcome, Output, Stage, limits};
+use super::{Outcome, Output, Refusal, Stage, limits, status};
 use crate::{
-    BAR2_SIZE, Card, Host,
+    Card, Host,
     be::{get32, get64},
     dma::{self, PAGE, span},
     icm::{Area, FIRMWARE_PAGES, Icm, Kind, Layout, entry},
+    profile::flag,
     queue::Queues,
     rule::Checked,
 };
@@ -22,7 +23,7 @@ impl Card {
             Area::Auxiliary => drop(self.icm_size()?),
             Area::Tables => self.require_auxiliary_area()?,
         }
-        self.chip.icm.map(host, area, list)
+        self.chip.icm.map(host, area, list, self.config.every_rule)
     }
 
     fn icm_size(&self) -> Checked<u64> {
@@ -43,8 +44,15 @@ impl Card {
         Ok(())
     }
 
+    /// The slope is that of a line through two sizes that real cards were given, and what they
+    /// asked for in return.
+    fn auxiliary_pages(&self, size: u64) -> u64 {
+        self.config.profile.traits().auxiliary_pages
+            + size.saturating_sub(4 << 30).div_ceil(1_856_000)
+    }
+
     fn require_auxiliary_area(&self) -> Checked {
-        self.require_area(Area::Auxiliary, Icm::auxiliary_pages(self.icm_size()?))
+        self.require_area(Area::Auxiliary, self.auxiliary_pages(self.icm_size()?))
     }
 
     fn require_unmapped(&self, area: Area) -> Checked {
@@ -58,21 +66,22 @@ impl Card {
         Ok(())
     }
 
-    pub(super) fn run_firmware(&mut self) -> Checked {
+    pub(super) fn run_firmware(&mut self, now: Duration) -> Checked {
         self.require_area(Area::Firmware, FIRMWARE_PAGES)?;
+        self.chip.started = now;
         self.chip.stage = Stage::Running;
         Ok(())
     }
 
     pub(super) fn set_icm_size(&mut self, size: u64) -> Outcome {
         require!(
-            size <= limits::ICM_BYTES,
+            size <= 1 << self.config.profile.traits().log_icm_bytes,
             CommandParameter,
             "an ICM of {size:#x} bytes"
         );
         self.require_unmapped(Area::Auxiliary)?;
         self.chip.icm.size = Some(size);
-        Ok(Output::Immediate(Icm::auxiliary_pages(size)))
+        Ok(Output::Immediate(self.auxiliary_pages(size)))
     }
 
     pub(super) fn open(&mut self, mailbox: &[u8]) -> Checked {
@@ -88,9 +97,9 @@ impl Card {
             "a big-endian host"
         );
         require!(
-            get32(mailbox, 0x58) >> 29 & 3 == 0,
-            CommandParameter,
-            "64-byte EQEs or CQEs were not offered"
+            get32(mailbox, 0x14) & 1 << 6 == 0 && mailbox[0x5b] == 0,
+            NotModelled,
+            "device-managed flow steering, or a stride for EQEs and CQEs"
         );
         require!(
             mailbox[0x12b] == 0,
@@ -99,6 +108,27 @@ impl Card {
         );
         self.require_auxiliary_area()?;
         let layout = Layout::parse(mailbox);
+        let steering = flag::UNICAST_STEERING | flag::MULTICAST_STEERING;
+        for (wanted, flag, feature) in [
+            (layout.large_eqes, flag::LARGE_EQES, "64-byte EQEs"),
+            (layout.large_cqes, flag::LARGE_CQES, "64-byte CQEs"),
+            (mailbox[0xd8] & 8 != 0, steering, "B0 steering"),
+        ] {
+            require!(
+                !wanted || self.has(flag),
+                CommandParameter,
+                "the card does not offer {feature}"
+            );
+        }
+        let (table, buckets) = (layout.multicast, layout.multicast_buckets);
+        require!(
+            (64..=PAGE).contains(&table.entry_size)
+                && u64::from(buckets) <= table.entries.min(1 << 16),
+            CommandParameter,
+            "a multicast table of {} entries of {} bytes, with a hash over {buckets}",
+            table.entries,
+            table.entry_size
+        );
         let offered = self.config.system_eqs.then_some(limits::SYSTEM_EQS);
         require!(
             layout.system_eqs.is_none() || layout.system_eqs == offered,
@@ -107,7 +137,7 @@ impl Card {
             layout.system_eqs
         );
         require!(
-            u64::from(layout.uar_pages) * PAGE <= BAR2_SIZE,
+            u64::from(layout.uar_pages) * PAGE <= self.config.profile.traits().uar_bytes,
             CommandParameter,
             "{} UAR pages",
             layout.uar_pages
@@ -146,29 +176,44 @@ impl Card {
             "the reserved MTTs",
             span(icm.layout.mtt_base, self.reserved_mtts() * entry::MTT),
         )?;
-        self.chip
-            .queues
-            .objects()
-            .try_for_each(|(kind, number)| icm.require_entries(kind, span(number.into(), 1)))
+        let queues = &self.chip.queues;
+        queues
+            .buffers()
+            .chain(queues.region_buffers())
+            .try_for_each(|buffer| icm.require_translations(buffer))?;
+        queues.objects().try_for_each(|(kind, number)| {
+            // A QP's number has a tag above its index.
+            icm.require_entries(kind, span(u64::from(number) % icm.layout.entries(kind), 1))
+        })
     }
 
     pub(super) fn close(&mut self, now: Duration) {
         self.chip.stage = Stage::Running;
         self.chip.queues = Queues::default();
+        self.chip.bmc = Default::default();
+        self.chip.demux_configured = false;
         self.ports
             .iter_mut()
             .for_each(|port| port.set_enabled(false, now));
     }
 
-    pub(super) fn unmap_tables(&mut self, address: u64, pages: u32) -> Checked {
-        self.chip
-            .icm
-            .unmap(span(address, u64::from(pages) * PAGE))?;
-        if self.chip.stage == Stage::Open {
-            self.require_backing()
-        } else {
-            Ok(())
+    pub(super) fn unmap_tables(
+        &mut self,
+        host: &mut dyn Host,
+        address: u64,
+        pages: u32,
+    ) -> Outcome {
+        let icm = &mut self.chip.icm;
+        if let Err(violation) = icm.require_backed("UNMAP_ICM", span(address, 1)) {
+            host.violation(violation);
+            // What firmware 2.42.5000 answers.
+            return Err(Refusal::Status(status::INTERNAL_ERROR));
         }
+        icm.unmap(span(address, u64::from(pages) * PAGE));
+        if self.chip.stage == Stage::Open {
+            self.require_backing()?;
+        }
+        Ok(Output::None)
     }
 
     pub(super) fn unmap_auxiliary(&mut self) -> Checked {

@@ -37,27 +37,16 @@ pub struct Counters {
     counts: [u64; COUNTERS],
     /// The totals when each counter of PortCounters was last cleared.
     pub basic_zero: [u64; COUNTERS],
-    /// The same for the six counters of PortCountersExtended that ever count.
-    pub extended_zero: [u64; 6],
+    /// The same for PortCountersExtended.
+    pub extended_zero: [u64; 8],
+    /// Of the packets, those sent and those received by multicast.
+    multicast: [u64; 2],
     bytes_per_second: u64,
     link_up: bool,
     /// The steady traffic up to `settled_at`, in billionths of a byte.
     steady: u128,
     settled_at: Duration,
 }
-
-/// What PortCountersExtended shows. All traffic is unicast.
-pub const EXTENDED: [Counter; 6] = {
-    use Counter::*;
-    [
-        XmitData,
-        RcvData,
-        XmitPackets,
-        RcvPackets,
-        XmitPackets,
-        RcvPackets,
-    ]
-};
 
 /// Each counter of PortCounters, with its bit offset and width.
 pub const BASIC: [(Counter, usize, u32); COUNTERS] = {
@@ -87,6 +76,35 @@ impl Counters {
     pub fn add(&mut self, counter: Counter, amount: u64) {
         let count = &mut self.counts[counter as usize];
         *count = count.saturating_add(amount);
+    }
+
+    pub fn add_packet(&mut self, sent: bool, multicast: bool, bytes: usize) {
+        let (data, packets) = if sent {
+            (Counter::XmitData, Counter::XmitPackets)
+        } else {
+            (Counter::RcvData, Counter::RcvPackets)
+        };
+        self.add(data, bytes as u64 / 4);
+        self.add(packets, 1);
+        self.multicast[usize::from(!sent)] += u64::from(multicast);
+    }
+
+    /// The totals, in the order of PortCountersExtended.
+    pub fn extended(&self, now: Duration) -> [u64; 8] {
+        use Counter::*;
+        let [data_out, data_in, sent, received] =
+            [XmitData, RcvData, XmitPackets, RcvPackets].map(|counter| self.total(counter, now));
+        let [multicast_out, multicast_in] = self.multicast;
+        [
+            data_out,
+            data_in,
+            sent,
+            received,
+            sent - multicast_out,
+            received - multicast_in,
+            multicast_out,
+            multicast_in,
+        ]
     }
 
     pub fn total(&self, counter: Counter, now: Duration) -> u64 {
@@ -130,6 +148,6 @@ impl Counters {
 
     pub fn clear_all(&mut self, now: Duration) {
         self.basic_zero = BASIC.map(|(counter, ..)| self.total(counter, now));
-        self.extended_zero = EXTENDED.map(|counter| self.total(counter, now));
+        self.extended_zero = self.extended(now);
     }
 }

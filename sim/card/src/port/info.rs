@@ -7,7 +7,7 @@ use super::{
     mad::{Answer, BAD_VALUE},
 };
 use crate::{
-    Card, Profile,
+    Card, Speed,
     be::{bits, get16, get32, put16, put32, put64},
     command::{Outcome, Output, Refusal, status},
 };
@@ -38,6 +38,8 @@ pub mod offset {
     pub const REREGISTER_AND_TIMEOUT: usize = 51;
     pub const RESPONSE_TIME: usize = 52;
     pub const ERROR_THRESHOLDS: usize = 53;
+    pub const EXTENDED_SPEEDS: usize = 62;
+    pub const EXTENDED_SPEEDS_ENABLED: usize = 63;
 }
 
 /// What a port-management event says has changed.
@@ -51,23 +53,38 @@ pub mod changed {
 
 /// What `ibstat` shows on these cards before a subnet manager runs on them.
 const CAPABILITIES: u32 = 0x0251_0868;
+const HAS_EXTENDED_SPEEDS: u32 = 1 << 14;
+pub const LINK_LOCAL: u64 = 0xfe80 << 48;
 /// How long a link that is told to go down stays up.
 const REPLY_TIME: Duration = Duration::from_millis(50);
 const POLLING: u8 = 2;
 const DISABLED: u8 = 3;
 const LINK_UP: u8 = 5;
 
-pub fn initial(profile: Profile) -> [u8; 64] {
-    let active = profile.traits().link_speed;
-    let supported = 2 * active - 1;
+/// PortInfo's first field for speeds ends at QDR.
+fn speed_code(speed: Speed) -> u8 {
+    1 << speed.min(Speed::Qdr) as u8
+}
+
+pub fn initial(fastest: Speed) -> [u8; 64] {
+    let supported = 2 * speed_code(fastest) - 1;
     let mut info = [0; 64];
-    put64(&mut info, offset::GID_PREFIX, 0xfe80 << 48);
+    put64(&mut info, offset::GID_PREFIX, LINK_LOCAL);
     put32(&mut info, offset::CAPABILITIES, CAPABILITIES);
-    // 1x and 4x are enabled and supported; 4x is active.
-    info[offset::WIDTHS..][..3].copy_from_slice(&[3, 3, 2]);
+    if fastest == Speed::Fdr {
+        put32(
+            &mut info,
+            offset::CAPABILITIES,
+            CAPABILITIES | HAS_EXTENDED_SPEEDS,
+        );
+        info[offset::EXTENDED_SPEEDS] = 1;
+        info[offset::EXTENDED_SPEEDS_ENABLED] = 1;
+    }
+    // 1x and 4x are enabled and supported.
+    info[offset::WIDTHS..][..2].copy_from_slice(&[3, 3]);
     info[offset::SPEEDS_AND_STATE] = supported << 4;
     info[offset::PHYSICAL_STATE] = POLLING;
-    info[offset::SPEED] = active << 4 | supported;
+    info[offset::SPEED] = supported;
     info[offset::MTU_AND_SM_SL] = 0x40;
     info[offset::VL_CAP] = 0x40;
     info[offset::ARBITRATION_CAPS..][..2].fill(8);
@@ -79,9 +96,27 @@ pub fn initial(profile: Profile) -> [u8; 64] {
 }
 
 impl Port {
+    /// The width and the speed that the link would train to now.
+    pub(super) fn negotiate(&self) -> (u8, Speed) {
+        let (lanes, limit) = self.partner;
+        let is_wide = lanes >= 4 && self.info[offset::WIDTHS] & 2 != 0;
+        let is_enabled = |&speed: &Speed| {
+            speed <= limit.min(self.config.speed)
+                && self.info[offset::SPEED] & speed_code(speed) != 0
+                && (speed != Speed::Fdr10 || self.fdr10_enabled)
+        };
+        let speeds = [Speed::Fdr, Speed::Fdr10, Speed::Qdr, Speed::Ddr];
+        let speed = speeds.into_iter().find(is_enabled).unwrap_or(Speed::Sdr);
+        (if is_wide { 4 } else { 1 }, speed)
+    }
+
     pub(super) fn get_info(&self, local_port: u8, data: &mut [u8]) {
         data.copy_from_slice(&self.info);
         data[offset::LOCAL_PORT] = local_port;
+        let (lanes, speed) = self.trained;
+        data[offset::WIDTHS + 2] = if lanes == 4 { 2 } else { 1 };
+        data[offset::SPEED] |= speed_code(speed) << 4;
+        data[offset::EXTENDED_SPEEDS] |= u8::from(speed == Speed::Fdr) << 4;
         data[offset::SPEEDS_AND_STATE] |= self.state as u8;
         let physical = match self.state {
             PortState::Down if self.enabled && !self.disabled => POLLING,
@@ -89,6 +124,21 @@ impl Port {
             _ => LINK_UP,
         };
         data[offset::PHYSICAL_STATE] |= physical << 4;
+    }
+
+    /// Mellanox's extended PortInfo, whose one speed is FDR10.
+    pub(super) fn extended_info(&mut self, data: &mut [u8], is_set: bool) {
+        const SUPPORTED: usize = 7;
+        const ENABLED: usize = 11;
+        const ACTIVE: usize = 15;
+        if is_set {
+            self.fdr10_enabled = data[ENABLED] & 1 != 0;
+        }
+        let supported = self.config.speed >= Speed::Fdr10;
+        data.fill(0);
+        data[SUPPORTED] = supported.into();
+        data[ENABLED] = (supported && self.fdr10_enabled).into();
+        data[ACTIVE] = (self.trained.1 == Speed::Fdr10 && self.state != PortState::Down).into();
     }
 
     pub(super) fn set_info(&mut self, data: &[u8], now: Duration) -> Answer {
@@ -224,7 +274,7 @@ impl Card {
         let (before, capabilities) = (port.status(), get32(mailbox, 4));
         put32(&mut port.info, offset::CAPABILITIES, capabilities);
         if before.capabilities != capabilities && before.state == PortState::Active {
-            port.trap_capability_change();
+            port.trap_local_change(0, 0);
         }
         Ok(Output::None)
     }

@@ -4,18 +4,20 @@ mod counters;
 mod info;
 mod mad;
 mod pma;
+mod secure;
 mod sma;
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 pub use counters::Counter;
 use counters::Counters;
 use info::offset;
+pub(crate) use mad::SUBNET;
 
 use crate::{
-    Fate, PortConfig, PortStatus, Profile,
+    Fate, Peer, PortConfig, PortStatus, Profile, Speed,
     be::{get16, get32, get64, put16},
-    wire::{MAD, PERMISSIVE_LID},
+    wire::{self, Datagram, MAD, PERMISSIVE_LID},
 };
 
 pub(crate) const PKEYS: usize = 128;
@@ -44,7 +46,8 @@ pub(crate) enum Change {
     Info { attributes: u32 },
     Guids { block: u32 },
     PKeys { block: u32 },
-    Trap(Box<[u8; MAD]>),
+    Lanes([u8; 8]),
+    Trap { mad: Box<[u8; MAD]>, source_qp: u32 },
 }
 
 pub(crate) struct Port {
@@ -55,6 +58,9 @@ pub(crate) struct Port {
     enabled: bool,
     /// A manager has set the physical state to Disabled.
     disabled: bool,
+    /// The most lanes and the highest speed that the far end allows, and what the link has.
+    partner: (u8, Speed),
+    trained: (u8, Speed),
     trained_at: Option<Duration>,
     /// When a manager's order to take the link down takes effect: the reply must get out first.
     drops_at: Option<Duration>,
@@ -67,6 +73,8 @@ pub(crate) struct Port {
     sl_to_vl: [u8; 8],
     /// The low-priority and the high-priority table, of 8 entries each.
     arbitration: [[u8; 16]; 2],
+    /// Mellanox's extended PortInfo: whether FDR10 is enabled.
+    fdr10_enabled: bool,
     traps_sent: u64,
     pub counters: Counters,
     pub changes: Vec<Change>,
@@ -80,9 +88,12 @@ impl Port {
             state: PortState::Down,
             enabled: false,
             disabled: false,
+            partner: (4, Speed::Fdr),
+            trained: (4, config.speed),
             trained_at: None,
             drops_at: None,
-            info: info::initial(profile),
+            info: info::initial(config.speed),
+            fdr10_enabled: true,
             lease_ends: None,
             pkeys: [0; _],
             guids: [0; _],
@@ -103,6 +114,7 @@ impl Port {
         self.counters.clear_all(now);
         *self = Self {
             counters: std::mem::take(&mut self.counters),
+            partner: self.partner,
             ..Self::new(self.profile, self.config)
         };
     }
@@ -115,6 +127,8 @@ impl Port {
             sm_lid: get16(&self.info, offset::SM_LID),
             guid: self.config.guid,
             capabilities: get32(&self.info, offset::CAPABILITIES),
+            lanes: self.trained.0,
+            speed: self.trained.1,
         }
     }
 
@@ -139,8 +153,21 @@ impl Port {
         self.update_link(now);
     }
 
+    pub fn set_partner(&mut self, partner: (u8, Speed), now: Duration) {
+        let before = self.negotiate();
+        self.partner = partner;
+        if self.negotiate() != before {
+            self.drop_link(now);
+            self.update_link(now);
+        }
+    }
+
     fn update_link(&mut self, now: Duration) {
-        if !(self.enabled && self.config.cabled) || self.disabled {
+        let ethernet_peer = self
+            .config
+            .vpi
+            .is_some_and(|vpi| vpi.peer == Peer::Ethernet);
+        if !(self.enabled && self.config.cabled) || self.disabled || ethernet_peer {
             self.drop_link(now);
         } else if self.state == PortState::Down {
             self.trained_at.get_or_insert(now + TRAINING_TIME);
@@ -168,6 +195,7 @@ impl Port {
         }
         if self.trained_at.take_if(|time| *time <= now).is_some() {
             self.state = PortState::Init;
+            self.trained = self.negotiate();
             self.counters.set_link(true, now);
         }
     }
@@ -199,6 +227,43 @@ impl Port {
         }
     }
 
+    pub fn reregister(&mut self) {
+        self.changes.push(Change::Info {
+            attributes: info::changed::REREGISTER,
+        });
+    }
+
+    pub fn pkey(&self, index: usize) -> u16 {
+        get16(&self.pkeys, 2 * index)
+    }
+
+    pub fn gid(&self, index: usize) -> [u8; 16] {
+        (u128::from(self.gid_prefix()) << 64 | u128::from(get64(&self.guids, 8 * index)))
+            .to_be_bytes()
+    }
+
+    /// Each GUID makes a GID with the subnet's prefix, and one with the link-local prefix.
+    pub fn has_gid(&self, gid: &[u8; 16]) -> bool {
+        let (prefix, guid) = (get64(gid, 0), get64(gid, 8));
+        [self.gid_prefix(), info::LINK_LOCAL].contains(&prefix)
+            && guid != 0
+            && (0..GUIDS).any(|index| get64(&self.guids, 8 * index) == guid)
+    }
+
+    /// The virtual lane of a service level.
+    pub fn lane(&self, sl: u8) -> u8 {
+        self.sl_to_vl[usize::from(sl / 2)] >> (4 - sl % 2 * 4) & 0xf
+    }
+
+    /// The longest payload that the link carries.
+    pub fn mtu(&self) -> usize {
+        128 << (self.info[offset::MTU_AND_SM_SL] >> 4)
+    }
+
+    pub fn mtu_cap(&self) -> usize {
+        128 << (self.info[offset::MTU_CAP] & 0xf)
+    }
+
     fn path_mask(&self) -> u16 {
         (1 << self.status().lmc) - 1
     }
@@ -225,23 +290,23 @@ impl Port {
         if is_smp {
             dlid == PERMISSIVE_LID || self.has_lid(dlid)
         } else {
-            self.state >= PortState::Armed && self.has_lid(dlid)
+            self.state >= PortState::Armed && (self.has_lid(dlid) || wire::is_multicast(dlid))
         }
     }
 
     /// Decides where a packet goes, and counts it.
-    pub fn send(&mut self, dlid: u16, is_smp: bool, force_loopback: bool, length: usize) -> Fate {
-        if force_loopback || self.has_lid(dlid) {
+    pub fn send(&mut self, packet: &Datagram<'_>, force_loopback: bool, length: usize) -> Fate {
+        let carries = match (packet.source_qp, packet.vl) {
+            (0, _) => self.state >= PortState::Init,
+            // A service level that is mapped to the management lane is not to be sent.
+            (_, 15) => false,
+            _ => self.state == PortState::Active && packet.payload.len() <= self.mtu(),
+        };
+        if force_loopback || self.has_lid(packet.dlid) {
             Fate::Loopback
-        } else if self.state
-            >= if is_smp {
-                PortState::Init
-            } else {
-                PortState::Active
-            }
-        {
-            self.counters.add(Counter::XmitData, length as u64 / 4);
-            self.counters.add(Counter::XmitPackets, 1);
+        } else if carries {
+            self.counters
+                .add_packet(true, wire::is_multicast(packet.dlid), length);
             Fate::Wire
         } else {
             self.counters.add(Counter::XmitDiscards, 1);
@@ -249,14 +314,19 @@ impl Port {
         }
     }
 
-    /// Checks the keys of a packet for QP1, and gives the index of the P_Key that it matched.
-    pub fn admit(&mut self, pkey: u16, qkey_matches: bool) -> Option<u32> {
+    /// Checks the keys of a packet, and gives the one of `indices` whose P_Key it matched.
+    pub fn admit(
+        &mut self,
+        mut indices: Range<usize>,
+        pkey: u16,
+        qkey_matches: bool,
+    ) -> Option<u32> {
         let matches = |own: u16| {
             own & !FULL_MEMBER != 0
                 && (own ^ pkey) & !FULL_MEMBER == 0
                 && (own | pkey) & FULL_MEMBER != 0
         };
-        let index = (0..PKEYS).find(|index| matches(get16(&self.pkeys, 2 * index)));
+        let index = indices.find(|&index| matches(self.pkey(index)));
         match (index, qkey_matches) {
             (Some(index), true) => return Some(index as u32),
             (Some(_), false) => self.count_violation(offset::QKEY_VIOLATIONS),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    counters::{BASIC, Counters, EXTENDED},
+    counters::{BASIC, Counters},
     mad::{Answer, BAD_VALUE, Request, UNSUPPORTED},
 };
 use crate::{
@@ -82,8 +82,7 @@ impl Counters {
     }
 
     fn read_extended(&mut self, clear: u32, data: &mut [u8], now: Duration) {
-        for (index, counter) in EXTENDED.into_iter().enumerate() {
-            let total = self.total(counter, now);
+        for (index, total) in self.extended(now).into_iter().enumerate() {
             if clear >> index & 1 != 0 {
                 self.extended_zero[index] = total;
             }

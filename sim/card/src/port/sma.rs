@@ -5,11 +5,12 @@ use std::time::Duration;
 use super::{
     Change, PKEYS, Port,
     info::offset,
-    mad::{Answer, BAD_VALUE, DIRECTED, Request, SUBNET, UNSUPPORTED},
+    mad::{Answer, BAD_VALUE, DIRECTED, PERFORMANCE, Request, SUBNET, UNSUPPORTED},
 };
 use crate::{
-    Card, Profile,
+    Card, PortState,
     be::{get16, get64, put16, put32, put64},
+    rule::Checked,
     wire::MAD,
 };
 
@@ -19,7 +20,7 @@ const NODE_INFO: u16 = 0x0011;
 const GUID_INFO: u16 = 0x0014;
 const PORT_INFO: u16 = 0x0015;
 const PKEY_TABLE: u16 = 0x0016;
-const SL_TO_VL: u16 = 0x0017;
+pub const SL_TO_VL: u16 = 0x0017;
 const VL_ARBITRATION: u16 = 0x0018;
 /// Mellanox's own, which managers ask a ConnectX-3 for.
 const EXTENDED_PORT_INFO: u16 = 0xff90;
@@ -27,6 +28,8 @@ const EXTENDED_PORT_INFO: u16 = 0xff90;
 const TRAP: u8 = 0x05;
 const SECURITY: u8 = 2;
 const INFORMATIONAL: u8 = 4;
+/// In trap 144's change flags.
+const DESCRIPTION_CHANGED: u16 = 1;
 
 impl Card {
     pub(super) fn subnet_agent(
@@ -42,17 +45,19 @@ impl Card {
         let port = &mut self.ports[request.port];
         match request.attribute {
             NODE_DESCRIPTION if !is_set => {
+                let text = self
+                    .chip
+                    .description
+                    .as_deref()
+                    .unwrap_or(self.config.description.as_bytes());
                 data.fill(0);
                 data.iter_mut()
-                    .zip(self.config.description.bytes())
-                    .for_each(|(cell, byte)| *cell = byte);
+                    .zip(text)
+                    .for_each(|(cell, &byte)| *cell = byte);
             }
             NODE_INFO if !is_set => self.node_info(request.port, data),
             PORT_INFO => {
-                let index = match modifier & 0x7fff_ffff {
-                    0 => request.port,
-                    number => self.any_port(number).map_err(|_| BAD_VALUE)?,
-                };
+                let index = self.named_port(request)?;
                 let port = &mut self.ports[index];
                 let reregister = if is_set {
                     data[offset::REREGISTER_AND_TIMEOUT] & 0x80
@@ -86,14 +91,43 @@ impl Card {
                     });
                 }
             }
-            SL_TO_VL => drop(exchange(&mut port.sl_to_vl, data, is_set)),
+            SL_TO_VL => {
+                if exchange(&mut port.sl_to_vl, data, is_set) {
+                    port.changes.push(Change::Lanes(port.sl_to_vl));
+                }
+            }
             VL_ARBITRATION => match modifier >> 16 {
                 1 => drop(exchange(&mut port.arbitration[0], data, is_set)),
                 3 => drop(exchange(&mut port.arbitration[1], data, is_set)),
                 _ => return Err(BAD_VALUE),
             },
-            EXTENDED_PORT_INFO if self.config.profile == Profile::Cx3 => data.fill(0),
+            EXTENDED_PORT_INFO if self.config.profile.is_connectx3() => {
+                let index = self.named_port(request)?;
+                self.ports[index].extended_info(data, is_set);
+            }
             _ => return Err(UNSUPPORTED),
+        }
+        Ok(())
+    }
+
+    /// The port that an attribute's modifier names; 0 is the one that the SMP came in by.
+    fn named_port(&self, request: &Request) -> Result<usize, u16> {
+        match request.modifier & 0x7fff_ffff {
+            0 => Ok(request.port),
+            number => self.any_port(number).map_err(|_| BAD_VALUE),
+        }
+    }
+
+    /// Takes a new NodeDescription, and tells the managers of the active ports.
+    pub(crate) fn set_node(&mut self, modifier: u32, description: &[u8]) -> Checked {
+        require!(modifier == 1, CommandParameter, "modifier {modifier:#x}");
+        self.chip.description = Some(description.to_vec());
+        for port in self
+            .ports
+            .iter_mut()
+            .filter(|port| port.state == PortState::Active)
+        {
+            port.trap_local_change(DESCRIPTION_CHANGED, 0);
         }
         Ok(())
     }
@@ -168,23 +202,34 @@ impl Port {
                 .get_or_insert(now + Duration::from_secs(lease.into()));
         }
         if let Some(lid) = sender {
-            self.trap(SECURITY, 256, &bad_mkey_details(smp, lid));
+            self.trap(SUBNET, (SECURITY, 256), &bad_mkey_details(smp, lid), 0);
         }
         None
     }
 
-    pub(super) fn trap_capability_change(&mut self) {
+    /// Trap 144. Without `flags`, it is the capability mask that has changed.
+    pub(super) fn trap_local_change(&mut self, flags: u16, source_qp: u32) {
         let status = self.status();
-        let mut details = [0; 10];
+        let mut details = [0; 12];
         put16(&mut details, 2, status.lid);
+        details[5] = (flags != 0).into();
         put32(&mut details, 6, status.capabilities);
-        self.trap(INFORMATIONAL, 144, &details);
+        put16(&mut details, 10, flags);
+        self.trap(SUBNET, (INFORMATIONAL, 144), &details, source_qp);
     }
 
-    fn trap(&mut self, kind: u8, number: u16, details: &[u8]) {
+    pub fn inject_trap(&mut self, qp: u8, source_qp: u32) {
+        if qp == 0 {
+            self.trap_local_change(0, source_qp);
+        } else {
+            self.trap(PERFORMANCE, (INFORMATIONAL, 0), &[], source_qp);
+        }
+    }
+
+    fn trap(&mut self, class: u8, (kind, number): (u8, u16), details: &[u8], source_qp: u32) {
         self.traps_sent += 1;
         let mut mad = [0; MAD];
-        mad[..4].copy_from_slice(&[1, SUBNET, 1, TRAP]);
+        mad[..4].copy_from_slice(&[1, class, 1, TRAP]);
         put64(&mut mad, 8, self.traps_sent);
         put16(&mut mad, 16, NOTICE);
         // Generic, and from a channel adapter.
@@ -192,7 +237,10 @@ impl Port {
         put16(&mut mad, 68, number);
         put16(&mut mad, 70, self.status().lid);
         mad[74..][..details.len()].copy_from_slice(details);
-        self.changes.push(Change::Trap(Box::new(mad)));
+        self.changes.push(Change::Trap {
+            mad: Box::new(mad),
+            source_qp: source_qp & 0xff_ffff,
+        });
     }
 }
 

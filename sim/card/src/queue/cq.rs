@@ -18,6 +18,7 @@ const ARMED: u8 = 0x9;
 const ARMED_FOR_SOLICITED: u8 = 0x6;
 const FIRED: u8 = 0xa;
 const OVERFLOWED: u8 = 9;
+const WRITE_FAILED: u8 = 0xa;
 
 const IS_SEND: u8 = 0x40;
 const OPCODE_SEND: u8 = 0x0a;
@@ -93,6 +94,7 @@ impl Card {
         host: &mut dyn Host,
         number: u32,
         mailbox: &[u8],
+        preset: bool,
     ) -> Checked {
         self.require_new(Kind::Cq, number, self.chip.queues.cqs.contains_key(&number))?;
         let (uar, eqn, record) = (
@@ -117,7 +119,7 @@ impl Card {
             state @ (ARMED | ARMED_FOR_SOLICITED) => state,
             _ => FIRED,
         };
-        let ring = self.create_ring(host, mailbox)?;
+        let ring = self.create_ring(host, Kind::Cq, mailbox, preset)?;
         let context = context_of(mailbox);
         let cq = Cq {
             context,
@@ -206,6 +208,21 @@ impl Card {
         }
     }
 
+    /// Makes a CQ fail as if its ring could not be written.
+    pub(crate) fn break_cq(&mut self, host: &mut dyn Host, number: u32) -> Checked {
+        match self.chip.queues.cqs.get(&number) {
+            Some(cq) if cq.status == 0 => self.fail_cq(host, number, WRITE_FAILED),
+            _ => Ok(()),
+        }
+    }
+
+    fn fail_cq(&mut self, host: &mut dyn Host, number: u32, status: u8) -> Checked {
+        find(&mut self.chip.queues.cqs, Kind::Cq, number)?.status = status;
+        let mut error = event(CQ_ERROR, number);
+        error[0x0f] = if status == OVERFLOWED { 1 } else { 2 };
+        self.announce(host, error)
+    }
+
     pub(super) fn complete(
         &mut self,
         host: &mut dyn Host,
@@ -214,16 +231,13 @@ impl Card {
         solicited: bool,
     ) -> Checked {
         let cq = find(&mut self.chip.queues.cqs, Kind::Cq, number)?;
-        if cq.status == OVERFLOWED {
-            return Ok(());
+        if cq.status != 0 {
+            return self.break_qp(host, field(&entry, 0, 23, 0));
         }
         cq.ring
             .consume_to(dma::read_word(host, "a CQ's doorbell record", cq.record)?)?;
         if cq.ring.is_full() {
-            cq.status = OVERFLOWED;
-            let mut overrun = event(CQ_ERROR, number);
-            overrun[0x0f] = 1;
-            self.announce(host, overrun)?;
+            self.fail_cq(host, number, OVERFLOWED)?;
             return Err(violation!(
                 Overflow,
                 "CQ {number:#x} is full, by its doorbell record"

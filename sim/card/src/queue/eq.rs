@@ -12,6 +12,7 @@ use crate::{
     icm::Kind,
     pci::VECTORS,
     port::Change,
+    profile::flag,
     rule::Checked,
 };
 
@@ -133,7 +134,7 @@ impl Card {
             Interrupt,
             "the card has no MSI-X vector {vector}"
         );
-        let ring = self.create_ring(host, mailbox)?;
+        let ring = self.create_ring(host, Kind::Eq, mailbox, false)?;
         self.chip.queues.eqs.insert(
             number,
             Eq {
@@ -180,7 +181,9 @@ impl Card {
     }
 
     pub(super) fn push_event(&mut self, host: &mut dyn Host, number: u32, entry: Entry) -> Checked {
-        self.require_bus_master()?;
+        if !self.can_reach_memory() {
+            return Ok(());
+        }
         let every = u64::from(self.config.early_interrupt_every);
         let overtakes =
             !self.drops_interrupts && (self.statistics.interrupts + 1).is_multiple_of(every);
@@ -206,7 +209,7 @@ impl Card {
     }
 
     /// Sends an event to the EQ that its type is mapped to, if any.
-    pub(super) fn announce(&mut self, host: &mut dyn Host, entry: Entry) -> Checked {
+    pub(crate) fn announce(&mut self, host: &mut dyn Host, entry: Entry) -> Checked {
         match self.chip.queues.routes.get(&entry[1]) {
             Some(&number) if self.is_working() => self.push_event(host, number, entry),
             _ => Ok(()),
@@ -227,7 +230,11 @@ impl Card {
             "{} asked for an event that no EQ takes",
             command.opcode
         );
-        let mut entry = event(COMMAND_DONE, command.token.into());
+        let mut entry = event(
+            COMMAND_DONE,
+            u32::from(command.opcode.0) << 16 | u32::from(command.token),
+        );
+        put32(&mut entry, 0x08, command.in_mod);
         entry[0x0f] = status;
         put64(&mut entry, 0x10, immediate);
         self.announce(host, entry)
@@ -249,13 +256,18 @@ impl Card {
             for change in std::mem::take(&mut self.ports[index].changes) {
                 let mut entry = event(PORT_MANAGEMENT, number.into());
                 match change {
-                    Change::Trap(mad) => {
-                        self.deliver_trap(host, index, &*mad)?;
+                    Change::Trap { mad, source_qp } => {
+                        self.deliver_trap(host, index, &*mad, source_qp)?;
                         continue;
                     }
                     Change::Down => entry = port_change(number, false),
                     Change::Active => entry = port_change(number, true),
-                    _ if !self.config.profile.traits().port_management_events => continue,
+                    _ if !self.has(flag::PORT_MANAGEMENT_EVENTS) => continue,
+                    Change::Lanes(_) if !self.is_pro() => continue,
+                    Change::Lanes(table) => {
+                        entry[3] = 0x17;
+                        entry[0x08..0x10].copy_from_slice(&table);
+                    }
                     Change::Guids { block } => {
                         entry[3] = 0x14;
                         put32(&mut entry, 0x08, block / 4);
@@ -284,6 +296,9 @@ impl Card {
 
     pub(crate) fn write_due_events(&mut self, host: &mut dyn Host, now: Duration) -> Checked {
         let queues = &mut self.chip.queues;
+        if !self.pci.is_bus_master() {
+            queues.eqs.values_mut().for_each(|eq| eq.late = None);
+        }
         for eq in queues
             .eqs
             .values_mut()

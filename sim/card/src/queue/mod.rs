@@ -1,23 +1,29 @@
-//! The objects that a driver creates: memory regions, EQs, CQs and QPs.
+//! The objects that a driver creates: memory regions, EQs, CQs, SRQs, QPs and multicast groups.
 
 mod cq;
+mod datagram;
 mod eq;
+mod multicast;
 mod qp;
 mod receive;
 mod region;
 mod ring;
 mod send;
+mod srq;
+mod transition;
 mod wqe;
 
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-pub(crate) use eq::Storm;
+pub(crate) use eq::{Storm, event};
+pub(crate) use multicast::ETHERNET;
 
 use crate::{
-    Card, Opcode,
+    Card, Host, Opcode,
+    be::{field, get32},
     command::{Outcome, Output},
-    dma::{Buffer, overlap, span},
-    icm::Kind,
+    dma::{Buffer, PAGE, overlap, span},
+    icm::{Kind, entry},
     rule::Checked,
 };
 
@@ -32,7 +38,12 @@ pub struct Queues {
     pub regions: BTreeMap<u32, region::Region>,
     pub eqs: BTreeMap<u32, eq::Eq>,
     pub cqs: BTreeMap<u32, cq::Cq>,
+    srqs: BTreeMap<u32, srq::Srq>,
+    /// By their whole numbers, tags included.
     pub qps: BTreeMap<u32, qp::Qp>,
+    multicast: BTreeMap<u32, multicast::Entry>,
+    any_qp_failed: bool,
+    record_poll: Option<transition::RecordPoll>,
     /// The EQ of each mapped type of event.
     routes: BTreeMap<u8, u32>,
     pub special_base: Option<u32>,
@@ -46,7 +57,12 @@ impl Queues {
         let late_entries = self.eqs.values().filter_map(eq::Eq::deadline);
         late_entries
             .chain(self.storm.as_ref().map(Storm::deadline))
+            .chain(self.record_poll.map(|poll| poll.due))
             .min()
+    }
+
+    pub fn is_mapped(&self, event_type: u8) -> bool {
+        self.routes.contains_key(&event_type)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (Kind, u32)> {
@@ -54,6 +70,7 @@ impl Queues {
         let cqs = self.cqs.keys().map(|&number| (Kind::Cq, number));
         regions
             .chain(cqs)
+            .chain(self.srqs.keys().map(|&number| (Kind::Srq, number)))
             .chain(self.qps.keys().map(|&number| (Kind::Qp, number)))
     }
 
@@ -65,17 +82,28 @@ impl Queues {
             .chain(self.cqs.values().map(|cq| &cq.ring));
         rings
             .map(|ring| &ring.buffer)
+            .chain(self.srqs.values().map(|srq| &srq.buffer))
             .chain(self.qps.values().map(|qp| &qp.buffer))
+    }
+
+    pub fn region_buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.regions
+            .values()
+            .filter_map(|region| region.buffer.as_ref())
     }
 
     pub fn holds(&self, range: &Range<u64>) -> Option<&'static str> {
         if self.buffers().any(|buffer| buffer.overlaps(range)) {
             return Some("the ring of a live EQ, CQ or QP");
         }
+        if self.region_buffers().any(|buffer| buffer.overlaps(range)) {
+            return Some("a registered region");
+        }
         let mut records = self
             .cqs
             .values()
             .map(|cq| cq.record)
+            .chain(self.srqs.values().map(|srq| srq.record))
             .chain(self.qps.values().map(|qp| qp.record));
         records
             .any(|record| overlap(&span(record, 4), range))
@@ -119,6 +147,38 @@ impl Card {
         self.chip.icm.require_entries(kind, span(number.into(), 1))
     }
 
+    fn require_usable_mtt(&self, offset: u64) -> Checked {
+        let reserved = self.reserved_mtts();
+        require!(
+            offset >= reserved * entry::MTT,
+            IndexRange,
+            "MTT offset {offset:#x} is among the {reserved} reserved entries"
+        );
+        Ok(())
+    }
+
+    /// Looks up a ring. `placement` is the two context words with its page size and MTT offset.
+    fn ring_buffer(
+        &self,
+        host: &mut dyn Host,
+        placement: &[u8],
+        first_offset: u64,
+        length: u64,
+    ) -> Checked<Buffer> {
+        let log_pages = field(placement, 0, 29, 24);
+        require!(
+            log_pages < 20,
+            CommandParameter,
+            "a page size of 2^{}",
+            log_pages + 12
+        );
+        let mtt_offset = u64::from(placement[3]) << 32 | u64::from(get32(placement, 4));
+        self.require_usable_mtt(mtt_offset)?;
+        self.chip
+            .icm
+            .buffer(host, mtt_offset, PAGE << log_pages, first_offset, length)
+    }
+
     fn require_queue_uar(&self, page: u32) -> Checked {
         // With system EQs, Linux starts right after the pages that QUERY_FUNC reserves.
         let first = if self.config.system_eqs {
@@ -149,13 +209,13 @@ impl Card {
     pub(crate) fn query_object(&mut self, opcode: Opcode, number: u32) -> Outcome {
         let queues = &mut self.chip.queues;
         Ok(Output::Mailbox(match opcode {
-            Opcode::QUERY_MPT => find(&mut queues.regions, Kind::Mpt, number)?
-                .query()
-                .to_vec(),
+            Opcode::QUERY_MPT => find(&mut queues.regions, Kind::Mpt, number)?.entry.to_vec(),
+            Opcode::QUERY_SRQ => find(&mut queues.srqs, Kind::Srq, number)?.context.to_vec(),
             Opcode::QUERY_EQ => find(&mut queues.eqs, Kind::Eq, number)?.query().to_vec(),
             Opcode::QUERY_CQ => find(&mut queues.cqs, Kind::Cq, number)?.query().to_vec(),
             _ => {
-                self.require_usable(Kind::Qp, number)?;
+                self.require_qp_entries(number)?;
+                self.require_own_tag(number)?;
                 // A QP in the reset state reads as zeros.
                 let mut out = vec![0; 8 + qp::CONTEXT_SIZE];
                 if let Some(qp) = self.chip.queues.qps.get(&number) {
@@ -172,8 +232,13 @@ impl Card {
             Opcode::HW2SW_MPT => queues
                 .regions
                 .remove(&number)
-                .map(|region| region.query())
+                .map(|region| region.entry)
                 .ok_or_else(|| missing(Kind::Mpt, number)),
+            Opcode::HW2SW_SRQ => queues
+                .srqs
+                .remove(&number)
+                .map(|srq| srq.context)
+                .ok_or_else(|| missing(Kind::Srq, number)),
             Opcode::HW2SW_EQ => {
                 require!(
                     queues.cqs.values().all(|cq| cq.eqn != number),

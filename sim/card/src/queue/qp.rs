@@ -1,11 +1,11 @@
-//! The special QPs: their contexts and states.
+//! QPs, special and UD: their numbers, contexts and creation.
 
-use super::find;
+use super::{find, multicast::QPN_MASK, transition::require_pkey_index};
 use crate::{
-    Card, Host, Opcode,
-    be::{field, get32, get64, put16},
+    Card, Host,
+    be::{field, get32, get64, put16, put32},
     command::limits,
-    dma::{self, Buffer},
+    dma::{self, Buffer, span},
     icm::Kind,
     rule::Checked,
 };
@@ -14,10 +14,16 @@ pub const CONTEXT_SIZE: usize = 248;
 /// How far ahead the card may read a send ring, in bytes.
 pub const PREFETCH: u32 = 2048;
 
+const SERVICE_UD: u32 = 3;
 const SERVICE_MLX: u32 = 7;
-const PKEY_INDEX: usize = 0x1b;
-const SCHEDULE_QUEUE: usize = 0x38;
-const QKEY: usize = 0xa8;
+/// CONF_SPECIAL_QP sets aside this many numbers, and uses the first four.
+const SPECIAL_BLOCK: u32 = 8;
+
+/// Offsets in the context.
+pub const MESSAGE_LIMITS: usize = 0x08;
+pub const PKEY_INDEX: usize = 0x1b;
+pub const SEND_PSN: usize = 0x78;
+pub const QKEY: usize = 0xa8;
 
 /// A QP in the reset state is not in the map at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +32,7 @@ pub enum State {
     Rtr = 2,
     Rts = 3,
     SendError = 4,
+    Drained = 5,
     Error = 6,
 }
 
@@ -56,12 +63,12 @@ impl WorkQueue {
 }
 
 pub struct Qp {
-    context: [u8; CONTEXT_SIZE],
+    pub context: [u8; CONTEXT_SIZE],
     pub state: State,
-    /// The port's index, from 0.
+    /// The port's index, from 0. A UD QP has none before RTR.
     pub port: usize,
-    /// What packets call it: 0 or 1.
-    pub special: u8,
+    /// What packets call a special QP: 0 or 1.
+    pub special: Option<u8>,
     pub buffer: Buffer,
     pub send: WorkQueue,
     pub receive: WorkQueue,
@@ -99,18 +106,120 @@ impl Qp {
     pub fn qkey(&self) -> u32 {
         get32(&self.context, QKEY)
     }
+
+    pub fn pkey_index(&self) -> usize {
+        self.context[PKEY_INDEX].into()
+    }
+
+    pub fn allows_reserved_lkey(&self) -> bool {
+        self.context[0x0b] & 0x10 != 0
+    }
+
+    /// By its MTU and by its limit on messages.
+    pub fn longest_message(&self) -> usize {
+        let limits = self.context[MESSAGE_LIMITS];
+        (128 << (limits >> 5)).min(1 << (limits & 0x1f))
+    }
+
+    /// That of the next packet.
+    pub fn psn(&self) -> u32 {
+        field(&self.context, SEND_PSN, 23, 0)
+    }
+
+    pub fn advance_psn(&mut self) {
+        let next = (self.psn() + 1) & 0xff_ffff;
+        put32(&mut self.context, SEND_PSN, next);
+    }
+
+    pub fn is_receiving(&self) -> bool {
+        !matches!(self.state, State::Init | State::Error)
+    }
 }
 
 impl Card {
+    /// A number's low bits are its place in the tables. The rest is a tag that the driver chooses.
+    fn qp_index(&self, number: u32) -> u32 {
+        (u64::from(number) % self.chip.icm.layout.entries(Kind::Qp)) as u32
+    }
+
+    pub(super) fn require_qp_entries(&self, number: u32) -> Checked {
+        require!(number < QPN_MASK, IndexRange, "QP {number:#x}");
+        let index = self.qp_index(number);
+        self.require_usable(Kind::Qp, index)?;
+        self.chip
+            .icm
+            .require_entries(Kind::Qp, span(index.into(), 1))
+    }
+
+    pub(super) fn require_own_tag(&self, number: u32) -> Checked {
+        let shares_entry =
+            |&&other: &&u32| other != number && self.qp_index(other) == self.qp_index(number);
+        match self.chip.queues.qps.keys().find(shares_entry) {
+            Some(other) => Err(violation!(
+                ObjectLifetime,
+                "QP {number:#x} has the table entry of live QP {other:#x}"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The place of a number's table entry in the block of special QPs.
+    pub(super) fn special_place(&self, number: u32) -> Option<u32> {
+        let place = self
+            .qp_index(number)
+            .checked_sub(self.chip.queues.special_base?);
+        place.filter(|&place| place < SPECIAL_BLOCK)
+    }
+
+    pub(super) fn qps_in(&self, state: State) -> Vec<u32> {
+        let qps = self.chip.queues.qps.iter();
+        qps.filter_map(|(&number, qp)| (qp.state == state).then_some(number))
+            .collect()
+    }
+
+    /// Checks a new QP's number against its service type, and gives its port and its kind.
+    fn classify(&self, number: u32, context: &[u8]) -> Checked<(usize, Option<u8>)> {
+        let (service, named) = (field(context, 0, 19, 16), field(context, 0x10, 23, 0));
+        require!(
+            named == 0 || named == number,
+            QpContext,
+            "the context of QP {number:#x} names QP {named:#x}"
+        );
+        let Some(place) = self.special_place(number) else {
+            require!(
+                service != SERVICE_MLX,
+                QpContext,
+                "QP {number:#x} is no special QP"
+            );
+            require!(service == SERVICE_UD, NotModelled, "service type {service}");
+            require!(
+                field(context, 0xac, 24, 24) == 0 && field(context, 0, 13, 13) == 0,
+                NotModelled,
+                "a QP with an SRQ or with receive-side scaling"
+            );
+            return Ok((0, None));
+        };
+        require!(
+            place < 4 && number == self.qp_index(number),
+            IndexRange,
+            "QP {number:#x} lies in the block of the special QPs"
+        );
+        require!(service == SERVICE_MLX, QpContext, "service type {service}");
+        Ok((
+            self.infiniband_port(place % 2 + 1)?,
+            Some((place / 2) as u8),
+        ))
+    }
+
     pub(crate) fn set_special_base(&mut self, base: u32) -> Checked {
         require!(
-            self.chip.queues.qps.is_empty(),
+            self.chip.queues.qps.values().all(|qp| qp.special.is_none()),
             ObjectLifetime,
             "a special QP is not in the reset state"
         );
         if base != 0 {
             require!(
-                base.is_multiple_of(8),
+                base.is_multiple_of(SPECIAL_BLOCK),
                 CommandParameter,
                 "base QPN {base:#x} is not a multiple of 8"
             );
@@ -131,20 +240,11 @@ impl Card {
             QpState,
             "QP {number:#x} is not in the reset state"
         );
-        self.require_new(Kind::Qp, number, false)?;
-        let place = self
-            .chip
-            .queues
-            .special_base
-            .and_then(|base| number.checked_sub(base))
-            .filter(|&place| place < 4);
-        let place =
-            place.ok_or_else(|| violation!(NotModelled, "QP {number:#x} is not a special QP"))?;
-        let port = self.infiniband_port(place % 2 + 1)?;
-
+        self.require_qp_entries(number)?;
+        self.require_own_tag(number)?;
         let context: [u8; CONTEXT_SIZE] = std::array::from_fn(|index| mailbox[8 + index]);
-        let service = field(&context, 0, 19, 16);
-        require!(service == SERVICE_MLX, QpContext, "service type {service}");
+        let (port, special) = self.classify(number, &context)?;
+        require_pkey_index(&context)?;
         let mut send = WorkQueue::new(context[0x0a], field(&context, 0x7c, 23, 0));
         let mut receive = WorkQueue::new(context[0x09], field(&context, 0x9c, 23, 0));
         let most = 1 << limits::LOG_WQES;
@@ -180,20 +280,24 @@ impl Card {
             DoorbellRecord,
             "the record of QP {number:#x} is at {record:#x}"
         );
-        dma::read_word(host, "a QP's doorbell record", record)?;
+        let posted = dma::read_word(host, "a QP's doorbell record", record)?;
+        require!(
+            posted == 0,
+            DoorbellRecord,
+            "the record of new QP {number:#x} holds {posted:#x}"
+        );
         let first_offset = u64::from(field(&context, 0x90, 11, 6)) << 6;
-        let buffer = self.chip.icm.buffer(
+        let buffer = self.ring_buffer(
             host,
             &context[0xc8..],
             first_offset,
             send.bytes() + receive.bytes(),
-            self.reserved_mtts(),
         )?;
         let mut qp = Qp {
             context,
             state: State::Init,
             port,
-            special: (place / 2) as u8,
+            special,
             buffer,
             send,
             receive,
@@ -214,66 +318,5 @@ impl Card {
     pub(super) fn live_qp(&mut self, number: u32) -> Checked<&mut Qp> {
         let qp = self.chip.queues.qps.get_mut(&number);
         qp.ok_or_else(|| violation!(QpState, "QP {number:#x} is in the reset state"))
-    }
-
-    pub(crate) fn modify_qp(&mut self, opcode: Opcode, number: u32, mailbox: &[u8]) -> Checked {
-        let qp = self.live_qp(number)?;
-        let (optional, given) = (get32(mailbox, 0), &mailbox[8..]);
-        // The states, and the bytes of the context that the transition always takes.
-        let (from, to, required): (_, _, &[_]) = match opcode {
-            Opcode::INIT2INIT_QP => (State::Init, State::Init, &[]),
-            Opcode::INIT2RTR_QP => (
-                State::Init,
-                State::Rtr,
-                &[(0x08, 1), (0x1c, 1), (SCHEDULE_QUEUE, 1), (0x94, 4)],
-            ),
-            Opcode::RTR2RTS_QP => (State::Rtr, State::Rts, &[(0x70, 4), (0x78, 4)]),
-            Opcode::RTS2RTS_QP => (State::Rts, State::Rts, &[]),
-            _ => (State::SendError, State::Rts, &[]),
-        };
-        require!(
-            qp.state == from,
-            QpState,
-            "QP {number:#x} is in {:?}",
-            qp.state
-        );
-        if opcode == Opcode::INIT2RTR_QP {
-            let (schedule, expected) = (
-                given[SCHEDULE_QUEUE],
-                [0x3f, 0x83][usize::from(qp.special)] | (qp.port as u8) << 6,
-            );
-            require!(
-                schedule == expected,
-                ScheduleQueue,
-                "QP{} of port {} has {schedule:#04x}, not {expected:#04x}",
-                qp.special,
-                qp.port + 1
-            );
-        }
-        let chosen = [(4, (PKEY_INDEX, 1)), (5, (QKEY, 4))]
-            .into_iter()
-            .filter(|(bit, _)| optional >> bit & 1 != 0);
-        for (offset, length) in chosen
-            .map(|(_, bytes)| bytes)
-            .chain(required.iter().copied())
-        {
-            qp.context[offset..][..length].copy_from_slice(&given[offset..][..length]);
-        }
-        qp.state = to;
-        Ok(())
-    }
-
-    pub(crate) fn reset_qp(&mut self, number: u32) -> Checked {
-        self.require_usable(Kind::Qp, number)?;
-        self.chip.queues.qps.remove(&number);
-        Ok(())
-    }
-
-    /// Puts a QP in the error state, which completes everything posted as flushed.
-    pub(crate) fn fail_qp(&mut self, host: &mut dyn Host, number: u32) -> Checked {
-        self.live_qp(number)?.state = State::Error;
-        let taken = self.take_sends(host, number)?;
-        self.live_qp(number)?.taken_early += taken;
-        self.flush_receives(host, number)
     }
 }

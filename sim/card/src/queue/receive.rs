@@ -2,16 +2,18 @@
 
 use super::{
     cq::{JUNK, completion, error_completion, syndrome},
-    qp::{Qp, State},
+    multicast::{BLOCK_LOOPBACK, INFINIBAND, QPN_MASK},
+    qp::Qp,
     region::{Access, Segment},
 };
 use crate::{
-    Card, Counter, Host, PortState, Rule,
+    Card, Counter, Host, PortState,
     be::{put16, put32},
     command::limits,
     dma,
+    port::{PKEYS, SUBNET},
     rule::{Checked, report},
-    wire::{self, Datagram, GRH, MAD},
+    wire::{self, Datagram, GRH, MAD, MULTICAST_QP},
 };
 
 /// The byte count and the L_Key that end a short list of segments.
@@ -37,7 +39,7 @@ impl Card {
     /// Like a real port, it drops what is damaged, misaddressed, has a wrong key or finds no buffer.
     pub fn receive(&mut self, host: &mut dyn Host, port: u8, packet: &[u8]) {
         self.poll(host);
-        let Some(index) = self.port_index(port).filter(|_| self.is_working()) else {
+        let Some(index) = self.port_index(port).filter(|_| self.can_reach_memory()) else {
             return;
         };
         let port = &mut self.ports[index];
@@ -46,68 +48,151 @@ impl Card {
         }
         let Some(datagram) = Datagram::parse(packet)
             .ok()
-            .filter(|_| wire::is_sealed(packet))
+            .filter(|datagram| wire::is_sealed(packet) && datagram.payload.len() <= port.mtu())
         else {
             return port.counters.add(Counter::RcvErrors, 1);
         };
-        port.counters.add(Counter::RcvData, packet.len() as u64 / 4);
-        port.counters.add(Counter::RcvPackets, 1);
-        if port.listens_to(datagram.dlid, datagram.vl == 15) {
-            let outcome = self.accept(host, index, &datagram);
-            report(host, outcome);
+        port.counters
+            .add_packet(false, wire::is_multicast(datagram.dlid), packet.len());
+        if !port.listens_to(datagram.dlid, datagram.vl == 15) {
+            return;
         }
+        let outcome = if self.config.secure_host && (datagram.vl, datagram.dest_qp) == (15, 0) {
+            self.answer_smp(host, index, &datagram);
+            self.announce_port_changes(host)
+        } else {
+            self.accept(host, index, &datagram, None)
+        };
+        report(host, outcome);
     }
 
-    /// Checks the keys of a packet that is addressed to the port, and delivers it.
+    /// Finds the QPs of a packet that is addressed to the port. `sender` is the QP that it was
+    /// looped back from.
     pub(super) fn accept(
         &mut self,
         host: &mut dyn Host,
         port: usize,
         datagram: &Datagram<'_>,
+        sender: Option<u32>,
     ) -> Checked {
-        let special = u8::from(datagram.vl != 15);
-        if datagram.dest_qp != special.into() || datagram.payload.len() > MAD {
+        let multicast = wire::is_multicast(datagram.dlid);
+        match (datagram.dest_qp, datagram.vl == 15, multicast) {
+            (0, true, false) => self.accept_mad(host, port, 0, datagram),
+            (1, false, false) => self.accept_mad(host, port, 1, datagram),
+            (MULTICAST_QP, false, true) => {
+                let members = datagram.dgid().map(|mgid| self.members(INFINIBAND, mgid));
+                let is_blocked =
+                    |word: u32| word & BLOCK_LOOPBACK != 0 && sender == Some(word & QPN_MASK);
+                let members = members.into_iter().flatten();
+                members
+                    .filter(|&word| !is_blocked(word))
+                    .try_for_each(|word| {
+                        self.accept_datagram(host, port, word & QPN_MASK, datagram)
+                    })
+            }
+            (number, false, false)
+                if datagram
+                    .dgid()
+                    .is_none_or(|gid| self.ports[port].has_gid(gid)) =>
+            {
+                self.accept_datagram(host, port, number, datagram)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The number of a special QP, if it takes packets.
+    fn receiving_special_qp(&mut self, port: usize, special: u8) -> Option<u32> {
+        let qps = &self.chip.queues.qps;
+        let number = self
+            .special_qpn(port as u8 + 1, special)
+            .filter(|number| qps.get(number).is_some_and(Qp::is_receiving));
+        if number.is_none() {
+            self.count_missing_buffer(port, Some(special));
+        }
+        number
+    }
+
+    fn accept_mad(
+        &mut self,
+        host: &mut dyn Host,
+        port: usize,
+        special: u8,
+        datagram: &Datagram<'_>,
+    ) -> Checked {
+        if datagram.payload.len() > MAD {
             return Ok(());
         }
-        let number = self.special_qpn(port as u8 + 1, special);
-        let qp = number.and_then(|number| self.chip.queues.qps.get(&number));
-        let Some((number, qp)) = number
-            .zip(qp)
-            .filter(|(_, qp)| !matches!(qp.state, State::Init | State::Error))
-        else {
-            self.count_missing_buffer(port, special);
+        let Some(number) = self.receiving_special_qp(port, special) else {
             return Ok(());
         };
         // SMPs are exempt from both keys.
         let pkey_index = if special == 0 {
             Some(0)
         } else {
-            self.ports[port].admit(datagram.pkey, datagram.qkey == qp.qkey())
+            let qkey = self.chip.queues.qps[&number].qkey();
+            self.ports[port].admit(0..PKEYS, datagram.pkey, datagram.qkey == qkey)
         };
         pkey_index.map_or(Ok(()), |pkey_index| {
             self.deliver(host, number, datagram, pkey_index)
         })
     }
 
-    /// The firmware's own traps reach the host as receives with source LID 0.
-    pub(super) fn deliver_trap(&mut self, host: &mut dyn Host, port: usize, mad: &[u8]) -> Checked {
-        if !self.is_working() {
+    fn accept_datagram(
+        &mut self,
+        host: &mut dyn Host,
+        port: usize,
+        number: u32,
+        datagram: &Datagram<'_>,
+    ) -> Checked {
+        let qp = self.chip.queues.qps.get(&number);
+        let Some(qp) = qp.filter(|qp| qp.special.is_none() && qp.is_receiving() && qp.port == port)
+        else {
             return Ok(());
+        };
+        let own = qp.pkey_index()..qp.pkey_index() + 1;
+        match self.ports[port].admit(own, datagram.pkey, datagram.qkey == qp.qkey()) {
+            // The completion of a UD QP has no P_Key index.
+            Some(_) => self.deliver(host, number, datagram, u32::from_be_bytes([JUNK; 4])),
+            None => Ok(()),
         }
-        self.accept(
-            host,
-            port,
-            &Datagram {
-                vl: 15,
-                payload: mad,
-                ..Datagram::default()
-            },
-        )
     }
 
-    fn count_missing_buffer(&mut self, port: usize, special: u8) {
-        self.statistics.receives_without_buffer += 1;
-        if special == 0 {
+    /// The firmware's own traps reach the host as receives with source LID 0.
+    pub(super) fn deliver_trap(
+        &mut self,
+        host: &mut dyn Host,
+        port: usize,
+        mad: &[u8],
+        source_qp: u32,
+    ) -> Checked {
+        let special = u8::from(mad[1] != SUBNET);
+        if !self.can_reach_memory() {
+            return Ok(());
+        }
+        if special == 0 && self.config.secure_host {
+            if let (true, lid @ 1..) =
+                (self.chip.demux_configured, self.ports[port].status().sm_lid)
+            {
+                self.send_smp(host, port, lid, mad);
+            }
+            return Ok(());
+        }
+        let trap = Datagram {
+            source_qp,
+            payload: mad,
+            ..Datagram::default()
+        };
+        self.receiving_special_qp(port, special)
+            .map_or(Ok(()), |number| self.deliver(host, number, &trap, 0))
+    }
+
+    fn count_missing_buffer(&mut self, port: usize, special: Option<u8>) {
+        match special {
+            Some(_) => self.statistics.receives_without_buffer += 1,
+            None => self.statistics.datagrams_without_buffer += 1,
+        }
+        if special == Some(0) {
             self.ports[port].counters.add(Counter::Vl15Dropped, 1);
         }
     }
@@ -119,7 +204,6 @@ impl Card {
         datagram: &Datagram<'_>,
         pkey_index: u32,
     ) -> Checked {
-        self.require_bus_master()?;
         let qp = self.live_qp(number)?;
         let (port, special, count, cqn) = (qp.port, qp.special, qp.receive.taken, qp.receive.cqn);
         if qp.receives_posted(host)? == 0 {
@@ -128,25 +212,17 @@ impl Card {
         }
         qp.receive.taken = count.wrapping_add(1);
 
-        let mut data = [JUNK; GRH + MAD];
-        let data = &mut data[..GRH + datagram.payload.len()];
-        data[GRH..].copy_from_slice(datagram.payload);
-        if let Some(grh) = datagram.grh {
-            data[..GRH].copy_from_slice(grh);
-        }
-        if let Err(mut violation) = self.scatter(host, &self.chip.queues.qps[&number], count, data)
-        {
-            let too_short = violation.rule == Rule::ReceiveBuffer;
-            let syndrome = if too_short {
-                syndrome::LOCAL_LENGTH
-            } else {
-                syndrome::LOCAL_PROTECTION
-            };
-            violation.detail = format!(
-                "receive WQE {count} of QP {number:#x}: {}",
-                violation.detail
-            );
-            host.violation(violation);
+        let data = [datagram.grh.unwrap_or(&[JUNK; GRH]), datagram.payload].concat();
+        let failure = match self.scatter(host, &self.chip.queues.qps[&number], count, &data) {
+            Ok(room) if room >= data.len() => None,
+            // Only the sender knows how long a datagram will be, so this breaks no rule. A real
+            // card may drop the packet instead; the model takes the harsher of the two.
+            Ok(_) => Some(syndrome::LOCAL_LENGTH),
+            Err(violation) => {
+                Some(self.refuse(host, number, &format!("receive WQE {count}"), violation))
+            }
+        };
+        if let Some(syndrome) = failure {
             self.complete(
                 host,
                 cqn,
@@ -170,10 +246,12 @@ impl Card {
         put32(&mut entry, 0x14, data.len() as u32);
         entry[0x1f] = if datagram.immediate.is_some() { 2 } else { 1 };
         self.statistics.receives += 1;
+        self.statistics.datagrams_received += u64::from(special.is_none());
         self.complete(host, cqn, entry, datagram.solicited)
     }
 
-    fn scatter(&self, host: &mut dyn Host, qp: &Qp, count: u32, mut data: &[u8]) -> Checked {
+    /// Writes as much as fits, and says how much room there was.
+    fn scatter(&self, host: &mut dyn Host, qp: &Qp, count: u32, mut data: &[u8]) -> Checked<usize> {
         let mut wqe = [0; limits::RECEIVE_WQE_BYTES as usize];
         let wqe = &mut wqe[..qp.receive.stride as usize];
         dma::read(host, "a receive ring", qp.address(&qp.receive, count), wqe)?;
@@ -183,27 +261,29 @@ impl Card {
             .map(Segment::parse)
             .take_while(|segment| (segment.length, segment.key) != NO_BUFFER)
         {
+            // To the card, a byte count of 0 means 2 GiB.
+            require!(
+                segment.length != 0,
+                WqeFormat,
+                "a data segment has a byte count of 0"
+            );
             let (now, later) = data.split_at(data.len().min(segment.length as usize));
             let used = Segment {
                 length: now.len() as u32,
                 ..segment
             };
-            self.access(
-                host,
-                qp.pd(),
-                used,
-                Access::Write,
-                |host, address, piece| dma::write(host, "a receive buffer", address, &now[piece]),
-            )?;
+            self.access(host, qp, used, Access::Write, |host, address, piece| {
+                dma::write(host, "a receive buffer", address, &now[piece])
+            })?;
             room += segment.length as usize;
             data = later;
         }
         require!(
-            room >= GRH + MAD,
+            room >= GRH + MAD || qp.special.is_none(),
             ReceiveBuffer,
             "its segments hold {room} bytes"
         );
-        Ok(())
+        Ok(room)
     }
 
     pub(super) fn flush_receives(&mut self, host: &mut dyn Host, number: u32) -> Checked {

@@ -1,9 +1,11 @@
 //! Memory regions, and the checks on every data segment.
 
-use super::{Context, context_of};
+use super::{Context, context_of, qp::Qp};
 use crate::{
     Card, Host,
-    be::{field, get32, get64},
+    be::{field, get32, get64, put32},
+    command::limits,
+    dma::Buffer,
     icm::{Kind, entry},
     rule::Checked,
 };
@@ -12,35 +14,31 @@ const IS_REGION: u32 = 1 << 8;
 const PHYSICAL: u32 = 1 << 9;
 const LOCAL_READ: u32 = 1 << 10;
 const LOCAL_WRITE: u32 = 1 << 11;
+const REMOTE_WRITE_OR_ATOMIC: u32 = 3 << 13;
 
-pub struct Region(Context);
+pub struct Region {
+    /// As a query gives it.
+    pub entry: Context,
+    /// `None` if the region is physical.
+    pub buffer: Option<Buffer>,
+    pd: u32,
+}
 
 impl Region {
-    /// The status reads as 0: the card's own.
-    pub fn query(&self) -> Context {
-        let mut entry = self.0;
-        entry[0] &= 0x0f;
-        entry
-    }
-
     fn has(&self, flag: u32) -> bool {
-        get32(&self.0, 0) & flag != 0
+        get32(&self.entry, 0) & flag != 0
     }
 
     fn key(&self) -> u32 {
-        get32(&self.0, 0x08)
-    }
-
-    fn pd(&self) -> u32 {
-        field(&self.0, 0x0c, 23, 0)
+        get32(&self.entry, 0x08)
     }
 
     fn start(&self) -> u64 {
-        get64(&self.0, 0x10)
+        get64(&self.entry, 0x10)
     }
 
     fn length(&self) -> u128 {
-        u128::from(field(&self.0, 0x28, 22, 22)) << 64 | u128::from(get64(&self.0, 0x18))
+        u128::from(field(&self.entry, 0x28, 22, 22)) << 64 | u128::from(get64(&self.entry, 0x18))
     }
 }
 
@@ -69,13 +67,22 @@ pub enum Access {
 }
 
 impl Card {
-    pub(crate) fn create_region(&mut self, index: u32, mailbox: &[u8]) -> Checked {
+    pub(crate) fn create_region(
+        &mut self,
+        host: &mut dyn Host,
+        index: u32,
+        mailbox: &[u8],
+    ) -> Checked {
         self.require_new(
             Kind::Mpt,
             index,
             self.chip.queues.regions.contains_key(&index),
         )?;
-        let region = Region(context_of(mailbox));
+        let mut region = Region {
+            entry: context_of(mailbox),
+            buffer: None,
+            pd: field(mailbox, 0x0c, 23, 0),
+        };
         require!(region.has(IS_REGION), NotModelled, "a memory window");
         require!(
             region.has(LOCAL_READ),
@@ -88,15 +95,46 @@ impl Card {
             "MPT {index:#x} stores key {:#010x}",
             region.key()
         );
-        let log_page = get32(mailbox, 0x38);
         require!(
-            region.has(PHYSICAL) || (12..32).contains(&log_page),
+            region.has(LOCAL_WRITE) || !region.has(REMOTE_WRITE_OR_ATOMIC),
+            CommandParameter,
+            "a region that others may write, and its owner not"
+        );
+        self.require_pd(region.pd)?;
+        if !region.has(PHYSICAL) {
+            region.buffer = Some(self.region_buffer(host, &region)?);
+        }
+        // The status reads as 0, the card's own. Firmware 2.42.5000 adds bits of its own.
+        region.entry[0] &= 0x0f;
+        if self.is_pro() {
+            for (offset, bits) in [(0, 0x0084_0080), (0x0c, 0x0302_0000)] {
+                let word = get32(&region.entry, offset) | bits;
+                put32(&mut region.entry, offset, word);
+            }
+        }
+        self.chip.queues.regions.insert(index, region);
+        Ok(())
+    }
+
+    fn region_buffer(&self, host: &mut dyn Host, region: &Region) -> Checked<Buffer> {
+        let (log_page, mtt_offset) = (get32(&region.entry, 0x38), get64(&region.entry, 0x2c));
+        require!(
+            (self.config.profile.traits().log_min_page.into()..32).contains(&log_page),
             CommandParameter,
             "a page size of 2^{log_page}"
         );
-        self.require_pd(region.pd())?;
-        self.chip.queues.regions.insert(index, region);
-        Ok(())
+        self.require_usable_mtt(mtt_offset)?;
+        let (page_size, length) = (
+            1 << log_page,
+            u64::try_from(region.length()).unwrap_or(u64::MAX),
+        );
+        self.chip.icm.buffer(
+            host,
+            mtt_offset,
+            page_size,
+            region.start() % page_size,
+            length,
+        )
     }
 
     fn region_index(&self, stored_key: u32) -> u32 {
@@ -108,7 +146,7 @@ impl Card {
     pub(super) fn access(
         &self,
         host: &mut dyn Host,
-        pd: u32,
+        qp: &Qp,
         segment: Segment,
         access: Access,
         mut transfer: impl FnMut(&mut dyn Host, u64, std::ops::Range<usize>) -> Checked,
@@ -118,6 +156,10 @@ impl Card {
             key,
             address,
         } = segment;
+        if key == limits::RESERVED_LKEY && self.is_pro() && qp.allows_reserved_lkey() {
+            return transfer(host, address, 0..length as usize);
+        }
+        let pd = qp.pd();
         let stored = key.rotate_right(8);
         let region = self
             .chip
@@ -127,10 +169,10 @@ impl Card {
             .filter(|region| region.key() == stored);
         let region = region.ok_or_else(|| violation!(LKey, "no region has L_Key {key:#010x}"))?;
         require!(
-            region.pd() == pd,
+            region.pd == pd,
             Protection,
             "L_Key {key:#010x} is of PD {}, and the QP of PD {pd}",
-            region.pd()
+            region.pd
         );
         require!(
             access == Access::Read || region.has(LOCAL_WRITE),
@@ -145,19 +187,24 @@ impl Card {
             Protection,
             "{length} bytes at {address:#x} are outside the region of L_Key {key:#010x}"
         );
-        if region.has(PHYSICAL) {
+        let Some(buffer) = &region.buffer else {
             return transfer(host, address, 0..length as usize);
-        }
-        let (page_size, first_entry) = (1 << get32(&region.0, 0x38), get64(&region.0, 0x2c));
-        let start = address - region.start() / page_size * page_size;
+        };
+        let (page_size, start) = (
+            buffer.page_size,
+            address - region.start() + buffer.first_offset,
+        );
         let mut done = 0;
         while done < u64::from(length) {
-            let place = start.wrapping_add(done);
-            let page = self.chip.icm.translate(
-                host,
-                first_entry.saturating_add(place / page_size * entry::MTT),
-                page_size,
-            )?;
+            let (place, index) = (start + done, (start + done) / page_size);
+            let offset = buffer.mtt_offset + index * entry::MTT;
+            let page = self.chip.icm.translate(host, offset, page_size)?;
+            // A real card may use either: it caches translations.
+            require!(
+                page == buffer.pages[index as usize],
+                MttEntry,
+                "the entry at MTT offset {offset:#x} has changed under L_Key {key:#010x}"
+            );
             let end = (done + page_size - place % page_size).min(length.into());
             transfer(host, page + place % page_size, done as usize..end as usize)?;
             done = end;

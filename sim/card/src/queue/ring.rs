@@ -5,6 +5,7 @@ use crate::{
     be::{field, put32},
     command::limits,
     dma::{self, Buffer},
+    icm::Kind,
     rule::Checked,
 };
 
@@ -16,15 +17,30 @@ pub const COUNT_MASK: u32 = 0xff_ffff;
 pub struct Ring {
     pub buffer: Buffer,
     pub entries: u32,
+    /// 32, or 64 with the entry in the second half.
+    stride: u64,
     pub produced: u32,
     pub consumed: u32,
     pub ignores_overrun: bool,
 }
 
 impl Card {
-    /// Makes the ring of an EQ or CQ context. Linux hands over zeroed pages and leaves it to the
-    /// firmware to mark the entries as not yet written.
-    pub(super) fn create_ring(&self, host: &mut dyn Host, context: &[u8]) -> Checked<Ring> {
+    /// Makes the ring of an EQ or CQ context. Unless the driver says that it has `preset` the owner
+    /// bits, the firmware marks the entries as not yet written.
+    pub(super) fn create_ring(
+        &self,
+        host: &mut dyn Host,
+        kind: Kind,
+        context: &[u8],
+        preset: bool,
+    ) -> Checked<Ring> {
+        let layout = &self.chip.icm.layout;
+        let large = if kind == Kind::Eq {
+            layout.large_eqes
+        } else {
+            layout.large_cqes
+        };
+        let stride = 32 << u8::from(large);
         let log_entries = field(context, 0x0c, 28, 24);
         require!(
             log_entries <= limits::LOG_CQES.into(),
@@ -37,22 +53,37 @@ impl Card {
             "a collapsed queue"
         );
         let first_offset = u64::from(field(context, 0x08, 11, 5)) << 5;
-        let buffer = self.chip.icm.buffer(
-            host,
-            &context[0x18..],
-            first_offset,
-            32 << log_entries,
-            self.reserved_mtts(),
-        )?;
+        let buffer =
+            self.ring_buffer(host, &context[0x18..], first_offset, stride << log_entries)?;
         let ring = Ring {
             buffer,
             entries: 1 << log_entries,
+            stride,
             produced: 0,
             consumed: 0,
             ignores_overrun: field(context, 0, 17, 17) != 0,
         };
-        for index in 0..ring.entries {
-            dma::write(host, "a ring", ring.address(index) + 28, &[0, 0, 0, 0x80])?;
+        require!(
+            first_offset.is_multiple_of(stride),
+            CommandParameter,
+            "a ring of {stride}-byte entries at offset {first_offset:#x}"
+        );
+        for address in (0..ring.entries).map(|index| ring.address(index)) {
+            if preset {
+                let last = dma::read_word(host, "a ring", address + 28)?;
+                require!(
+                    last & 0x80 != 0,
+                    OwnerBit,
+                    "the new CQ's entry at {address:#x} looks written"
+                );
+            } else if kind == Kind::Eq && self.is_pro() {
+                // What firmware 2.42.5000 leaves there. Both bytes have the owner bit.
+                let fill = [[0xcc; 32], [0xee; 32]];
+                let fill = &fill.as_flattened()[64 - stride as usize..];
+                dma::write(host, "a ring", address + 32 - stride, fill)?;
+            } else {
+                dma::write(host, "a ring", address + 28, &[0, 0, 0, 0x80])?;
+            }
         }
         Ok(ring)
     }
@@ -60,7 +91,8 @@ impl Card {
 
 impl Ring {
     pub fn address(&self, count: u32) -> u64 {
-        self.buffer.address(u64::from(count % self.entries) * 32)
+        self.buffer
+            .address(u64::from(count % self.entries + 1) * self.stride - 32)
     }
 
     /// How far the producer count is ahead of `count`.

@@ -6,9 +6,9 @@ use super::{
     wqe::Wqe,
 };
 use crate::{
-    Activity, Card, Fate, Host, Packet, Rule, dma,
+    Activity, Card, Fate, Host, Packet, Rule, Violation, dma,
     rule::{Checked, report},
-    wire::Datagram,
+    wire::{self, Datagram},
 };
 
 const STAMP: u32 = 0xffff_ffff;
@@ -70,23 +70,21 @@ impl Card {
     /// A host that calls this between the driver's stores finds WQEs that were handed over too soon.
     pub fn prefetch(&mut self, host: &mut dyn Host) {
         self.poll(host);
-        if !self.is_working() {
+        if !self.can_reach_memory() {
             return;
         }
-        let ready = self
-            .chip
-            .queues
-            .qps
-            .iter()
-            .filter(|(_, qp)| qp.state == State::Rts);
-        for number in ready.map(|(&number, _)| number).collect::<Vec<_>>() {
-            let outcome = self.take_sends(host, number).and_then(|taken| {
-                let qp = self.live_qp(number)?;
-                qp.taken_early = qp.taken_early.saturating_add(taken);
-                Ok(())
-            });
+        for number in self.qps_in(State::Rts) {
+            let outcome = self.take_sends_unasked(host, number);
             report(host, outcome);
         }
+    }
+
+    /// Takes what is posted without a doorbell, which may then still come.
+    pub(super) fn take_sends_unasked(&mut self, host: &mut dyn Host, number: u32) -> Checked {
+        let taken = self.take_sends(host, number)?;
+        let qp = self.live_qp(number)?;
+        qp.taken_early = qp.taken_early.saturating_add(taken);
+        Ok(())
     }
 
     pub(crate) fn send_doorbell(&mut self, host: &mut dyn Host, page: u32, value: u32) -> Checked {
@@ -104,7 +102,7 @@ impl Card {
             "QP {number:#x} was rung in {:?}",
             qp.state
         );
-        if qp.stalled {
+        if qp.stalled && qp.state != State::Error || qp.state == State::Drained {
             return Ok(());
         }
         let taken = self.take_sends(host, number)?;
@@ -128,7 +126,7 @@ impl Card {
     }
 
     /// Works through what is posted, and says how many WQEs that was.
-    pub(super) fn take_sends(&mut self, host: &mut dyn Host, number: u32) -> Checked<u32> {
+    fn take_sends(&mut self, host: &mut dyn Host, number: u32) -> Checked<u32> {
         let mut taken = 0;
         loop {
             let qp = self.live_qp(number)?;
@@ -158,42 +156,92 @@ impl Card {
         }
     }
 
+    /// Gives the WQE's packet in `packet`, and whether it is signalled and forces loopback.
+    fn build(
+        &self,
+        host: &mut dyn Host,
+        number: u32,
+        count: u32,
+        packet: &mut Vec<u8>,
+    ) -> Checked<(bool, bool)> {
+        let qp = &self.chip.queues.qps[&number];
+        let wqe = Wqe::read(host, qp, count)?;
+        let ring_entries = qp.send.entries;
+        if let Some(special) = qp.special {
+            host.observe(&Activity::SendWqe {
+                port: qp.port as u8 + 1,
+                qp: special,
+                count,
+                ring_entries,
+                wqe: wqe.bytes(),
+            });
+            self.build_packet(host, qp, special, &wqe, packet)?;
+        } else {
+            host.observe(&Activity::DatagramWqe {
+                qpn: number,
+                count,
+                ring_entries,
+                wqe: wqe.bytes(),
+            });
+            self.build_datagram(host, (number, qp), &wqe, packet)?;
+        }
+        Ok((wqe.is_signalled(), wqe.forces_loopback()))
+    }
+
+    /// Reports the rule that a work request broke, and gives the syndrome of its completion.
+    pub(super) fn refuse(
+        &self,
+        host: &mut dyn Host,
+        number: u32,
+        request: &str,
+        mut violation: Violation,
+    ) -> u8 {
+        let rule = violation.rule;
+        let is_owners_mistake = self.chip.queues.qps[&number].special.is_none()
+            && matches!(
+                rule,
+                Rule::LKey | Rule::Protection | Rule::MessageLength | Rule::AddressVector
+            );
+        if self.config.strict_work_requests || !is_owners_mistake {
+            violation.detail = format!("{request} of QP {number:#x}: {}", violation.detail);
+            host.violation(violation);
+        }
+        match rule {
+            Rule::MessageLength | Rule::ReceiveBuffer => syndrome::LOCAL_LENGTH,
+            Rule::LKey | Rule::Protection | Rule::DmaAddress | Rule::MttEntry => {
+                syndrome::LOCAL_PROTECTION
+            }
+            _ => syndrome::LOCAL_QP_OPERATION,
+        }
+    }
+
     /// Sends one WQE, or gives the syndrome with which it fails.
     fn send(&mut self, host: &mut dyn Host, number: u32, count: u32) -> Checked<Option<u8>> {
         let mut packet = std::mem::take(&mut self.chip.queues.packet);
-        let qp = &self.chip.queues.qps[&number];
-        let (port, cqn) = (qp.port, qp.send.cqn);
-        let built = Wqe::read(host, qp, count).and_then(|wqe| {
-            let (ring_entries, wqe_bytes) = (qp.send.entries, wqe.bytes());
-            host.observe(&Activity::SendWqe {
-                port: port as u8 + 1,
-                qp: qp.special,
-                count,
-                ring_entries,
-                wqe: wqe_bytes,
-            });
-            let datagram = self.build_packet(host, qp, &wqe, &mut packet)?;
-            Ok((wqe.is_signalled(), wqe.forces_loopback(), datagram))
-        });
-        let (signalled, forced, datagram): (_, _, Datagram<'_>) = match built {
-            Ok(built) => built,
-            Err(mut violation) => {
-                let protection = matches!(
-                    violation.rule,
-                    Rule::LKey | Rule::Protection | Rule::DmaAddress
-                );
-                violation.detail =
-                    format!("send WQE {count} of QP {number:#x}: {}", violation.detail);
-                host.violation(violation);
-                return Ok(Some(if protection {
-                    syndrome::LOCAL_PROTECTION
-                } else {
-                    syndrome::LOCAL_QP_OPERATION
-                }));
+        let (signalled, forced) = match self.build(host, number, count, &mut packet) {
+            Ok(flags) => flags,
+            Err(violation) => {
+                return Ok(Some(self.refuse(
+                    host,
+                    number,
+                    &format!("send WQE {count}"),
+                    violation,
+                )));
             }
         };
-        let (dlid, is_smp) = (datagram.dlid, datagram.vl == 15);
-        let fate = self.ports[port].send(dlid, is_smp, forced, packet.len());
+        let datagram =
+            Datagram::parse(&packet).map_err(|fault| violation!(PacketHeader, "{fault}"))?;
+        let qp = self.live_qp(number)?;
+        let (port, cqn, special) = (qp.port, qp.send.cqn, qp.special);
+        if special.is_none() {
+            qp.advance_psn();
+            self.statistics.datagrams_sent += 1;
+        }
+        let fate = if special == Some(0) && self.config.secure_host {
+            Fate::Discarded
+        } else {
+            self.ports[port].send(&datagram, forced, packet.len())
+        };
         self.statistics.sends += 1;
         host.transmit(&Packet {
             port: port as u8 + 1,
@@ -203,10 +251,9 @@ impl Card {
         if signalled {
             self.complete(host, cqn, send_completion(number, count), false)?;
         }
-        if fate == Fate::Loopback
-            && let Ok(datagram) = Datagram::parse(&packet)
-        {
-            self.accept(host, port, &datagram)?;
+        // A switch does not send multicast back to the port that it came from, so the card does.
+        if fate == Fate::Loopback || fate == Fate::Wire && wire::is_multicast(datagram.dlid) {
+            self.accept(host, port, &datagram, Some(number))?;
         }
         self.chip.queues.packet = packet;
         Ok(None)

@@ -107,17 +107,18 @@ impl Wqe {
 }
 
 impl Card {
-    pub(super) fn build_packet<'a>(
+    pub(super) fn build_packet(
         &self,
         host: &mut dyn Host,
         qp: &Qp,
+        special: u8,
         wqe: &Wqe,
-        packet: &'a mut Vec<u8>,
-    ) -> Checked<Datagram<'a>> {
+        packet: &mut Vec<u8>,
+    ) -> Checked {
         let opcode = field(wqe.bytes(), 0, 4, 0);
         require!(opcode == OPCODE_SEND, WqeFormat, "opcode {opcode:#x}");
         packet.clear();
-        self.gather(host, qp, wqe.bytes(), packet)?;
+        self.gather(host, qp, wqe.bytes(), 16, LONGEST_PACKET, packet)?;
         require!(
             packet.len() >= LRH + ICRC,
             PacketHeader,
@@ -136,12 +137,19 @@ impl Card {
         }
         let datagram =
             Datagram::parse(packet).map_err(|fault| violation!(PacketHeader, "{fault}"))?;
-        wqe.check_against(qp.special, &datagram)?;
-        Ok(datagram)
+        wqe.check_against(special, &datagram)
     }
 
-    fn gather(&self, host: &mut dyn Host, qp: &Qp, wqe: &[u8], packet: &mut Vec<u8>) -> Checked {
-        let mut offset = 16;
+    /// Appends the bytes of the segments from `offset` on, which may come to `longest`.
+    pub(super) fn gather(
+        &self,
+        host: &mut dyn Host,
+        qp: &Qp,
+        wqe: &[u8],
+        mut offset: usize,
+        longest: usize,
+        packet: &mut Vec<u8>,
+    ) -> Checked {
         while offset < wqe.len() {
             let word = get32(wqe, offset);
             require!(
@@ -151,9 +159,9 @@ impl Card {
             );
             let length = (word & !INLINE) as usize;
             require!(
-                packet.len() + length <= LONGEST_PACKET,
-                WqeFormat,
-                "a segment of {length} bytes at {offset:#x}"
+                packet.len() + length <= longest,
+                MessageLength,
+                "a segment of {length} bytes at {offset:#x} passes the limit of {longest}"
             );
             if word & INLINE != 0 {
                 let end = offset + 4 + length;
@@ -176,7 +184,7 @@ impl Card {
                 packet.resize(start + length, 0);
                 self.access(
                     host,
-                    qp.pd(),
+                    qp,
                     Segment::parse(&wqe[offset..]),
                     Access::Read,
                     |host, address, piece| {

@@ -127,6 +127,7 @@ fn a_bad_fault_is_refused_with_its_cause() {
         ("cmd=NOP:melt", "unknown effect"),
         ("cmd=NOP:status=256", "1 to 255"),
         ("cmd=#0:hang", "from 1"),
+        ("cmd=NOP:delay=-1", "0 to 3600"),
     ];
     for (spec, cause) in cases {
         assert!(

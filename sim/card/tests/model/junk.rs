@@ -3,7 +3,10 @@
 use mlx4_card::{Opcode, Profile};
 use proptest::prelude::*;
 
-use crate::rig::{CQN, EQN, INPUT, QPN, Rig};
+use crate::{
+    datagrams::{self, UD},
+    rig::{CQN, EQN, INPUT, QPN, Rig},
+};
 
 /// Small numbers, single bits and all ones reach further than random words do.
 fn word() -> impl Strategy<Value = u32> {
@@ -16,7 +19,7 @@ fn word() -> impl Strategy<Value = u32> {
 }
 
 fn opcode() -> impl Strategy<Value = Opcode> {
-    prop_oneof![4 => 0x003..0x035_u16, 1 => 0xff6..=0xfff_u16].prop_map(Opcode)
+    prop_oneof![4 => 0x003..0x05b_u16, 1 => 0xff6..=0xfff_u16].prop_map(Opcode)
 }
 
 proptest! {
@@ -58,6 +61,15 @@ proptest! {
         data in prop::collection::vec(prop_oneof![0..5_u8, any::<u8>()], 64),
     ) {
         prop_assert!(Rig::active(Profile::Cx3).ask(class, method, attribute, &data).is_ok());
+    }
+
+    #[test]
+    fn a_datagram_with_a_wrong_word_is_either_sent_or_reported(index in 1..20_usize, value in word()) {
+        let mut rig = datagrams::with_ud_qp(Default::default());
+        let mut wqe = datagrams::unicast(0x30, 0x48);
+        wqe[index] = value;
+        rig.send(UD, wqe);
+        prop_assert_eq!(rig.host.packets.len() + rig.broken().len(), 1);
     }
 
     #[test]

@@ -2,9 +2,11 @@
 //! the model or with the real driver.
 
 mod agents;
+mod datagrams;
 mod faults;
 mod host;
 mod junk;
 mod queues;
 mod rig;
 mod rules;
+mod variants;

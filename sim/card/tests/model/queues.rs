@@ -156,7 +156,7 @@ fn the_card_may_send_before_the_doorbell() {
 fn a_region_with_pages_is_read_through_its_mtts() {
     let mut rig = Rig::powered().up();
     let entries = [
-        (4, 40 * 8),
+        (4, 80 * 8),
         (0x10, 0x40),
         (0x14, 0x6001),
         (0x18, 0x40),
@@ -169,7 +169,7 @@ fn a_region_with_pages_is_read_through_its_mtts() {
         (0xc, 4),
         (0x14, 0x7000),
         (0x1c, 0x2000),
-        (0x30, 40 * 8),
+        (0x30, 80 * 8),
         (0x38, 12),
     ];
     rig.mailbox(Opcode::SW2HW_MPT, 257, &region).unwrap();

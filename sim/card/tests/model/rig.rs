@@ -1,4 +1,4 @@
-//! The small driver. It runs QP0 and QP1 of port 1 on one CQ.
+//! The small driver. It runs QP0 and QP1 of port 1, and on request a UD QP, on one CQ.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ pub const HCR: u64 = 0x80680;
 pub const EQN: u32 = 28;
 pub const CQN: u32 = 128;
 pub const LKEY: u32 = 0x0001_0000;
-pub const QPN: [u32; 2] = [64, 66];
+/// The third has a tag above its index, 72.
+pub const QPN: [u32; 3] = [64, 66, 0x5a_0048];
 pub const UAR: u64 = 128 * 4096;
 pub const LID: u16 = 8;
 
@@ -24,7 +25,7 @@ pub const RECORDS: u64 = BASE + 0x4000;
 pub const PAYLOAD: u64 = BASE + 0x5000;
 pub const LANDING: u64 = BASE + 0x6000;
 /// A page with 32 send entries of 128 bytes, and one with 16 receive entries of 16 bytes.
-pub const QP_RINGS: [u64; 2] = [BASE + 0x8000, BASE + 0xa000];
+pub const QP_RINGS: [u64; 3] = [BASE + 0x8000, BASE + 0xa000, BASE + 0xc000];
 /// 1 MiB of tables, at ICM address 4 GiB.
 pub const TABLES: u64 = BASE + 0x10_0000;
 pub const MTTS: u64 = TABLES + 0xa_0000;
@@ -48,22 +49,25 @@ pub struct Rig {
     pub host: TestHost,
     pub slip: Option<Slip>,
     toggle: u32,
-    pub sent: [u32; 2],
-    pub receives: [u32; 2],
+    pub sent: [u32; 3],
+    pub receives: [u32; 3],
     pub completions: u32,
 }
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        let mut card = Card::new(config);
+        let mut card = Card::new(Config {
+            every_rule: true,
+            ..config
+        });
         card.assign(&ASSIGNMENT);
         Self {
             card,
             host: TestHost::new(),
             slip: None,
             toggle: 0,
-            sent: [0; 2],
-            receives: [0; 2],
+            sent: [0; 3],
+            receives: [0; 3],
             completions: 0,
         }
     }
@@ -83,9 +87,13 @@ impl Rig {
     }
 
     pub fn active(profile: Profile) -> Self {
+        Self::active_with(Config::new(profile))
+    }
+
+    pub fn active_with(config: Config) -> Self {
         let mut rig = Self::new(Config {
             early_interrupt_every: 0,
-            ..Config::new(profile)
+            ..config
         })
         .up();
         rig.inject(Event::Activate {
@@ -184,7 +192,7 @@ impl Rig {
     }
 
     /// Each block is an ICM address in GiB, an offset in the host's memory and a log of pages.
-    fn map(&mut self, opcode: Opcode, blocks: &[(u64, u32, u32)]) -> Result<(), u8> {
+    pub fn map(&mut self, opcode: Opcode, blocks: &[(u64, u32, u32)]) -> Result<(), u8> {
         let entry = |(index, &(gibibytes, offset, log)): (u64, &(u64, u32, u32))| {
             let words = [
                 (gibibytes >> 2) as u32,
@@ -229,6 +237,7 @@ impl Rig {
             (0, 0x0200_0000),
             (0x14, 1),
             (0xd0, 6),
+            (0xd4, 6),
             (0xd8, 7),
             (0xf8, 9),
             (0x128, 0x0800),
@@ -242,8 +251,10 @@ impl Rig {
             QP_RINGS[0] + 4096,
             QP_RINGS[1],
             QP_RINGS[1] + 4096,
+            QP_RINGS[2],
+            QP_RINGS[2] + 4096,
         ];
-        for (index, page) in (32..).zip(pages) {
+        for (index, page) in (64..).zip(pages) {
             self.host
                 .store(MTTS + 8 * index, &[(page >> 32) as u32, page as u32 | 1]);
         }
@@ -255,7 +266,7 @@ impl Rig {
         self.mailbox(
             Opcode::SW2HW_EQ,
             EQN,
-            &[(0, 0x900), (0xc, 6 << 24), (0x1c, 32 * 8)],
+            &[(0, 0x900), (0xc, 6 << 24), (0x1c, 64 * 8)],
         )?;
         self.command(Opcode::MAP_EQ, 0, EQN, 1 << 4 | 1 << 9 | 1 << 0xe)?;
         let high = (BASE >> 32) as u32;
@@ -265,7 +276,7 @@ impl Rig {
             &[
                 (0xc, 6 << 24 | 128),
                 (0x14, EQN),
-                (0x1c, 33 * 8),
+                (0x1c, 65 * 8),
                 (0x38, high),
                 (0x3c, RECORDS as u32),
             ],
@@ -284,17 +295,17 @@ impl Rig {
         self.host.store(record, &[0]);
         (self.sent[qp], self.receives[qp]) = (0, 0);
         let context = [
-            (0x00, 0x0007_1800),
+            (0x00, [0x0007_1800, 0x0007_1800, 0x0003_1800][qp]),
             (0x04, 4),
-            (0x08, 0xab20_2b00),
+            (0x08, 0xab20_2b10),
             (0x0c, 128),
-            (0x38, [0x3f00_0000, 0x8300_0000][qp]),
+            (0x38, [0x3f00_0000, 0x8300_0000, 0x8300_0000][qp]),
             (0x7c, CQN),
             (0x9c, CQN),
             (0xa0, (BASE >> 32) as u32),
             (0xa4, record as u32),
-            (0xa8, [0, 0x8001_0000][qp]),
-            (0xcc, (34 + 2 * qp as u32) * 8),
+            (0xa8, [0, 0x8001_0000, 0x0b1b][qp]),
+            (0xcc, (66 + 2 * qp as u32) * 8),
         ];
         let transitions = [Opcode::RST2INIT_QP, Opcode::INIT2RTR_QP, Opcode::RTR2RTS_QP];
         transitions.into_iter().try_for_each(|opcode| {
@@ -320,7 +331,7 @@ impl Rig {
     }
 
     /// Writes the next send entry with its owner bit, and stamps the one 17 further on.
-    pub fn write_wqe(&mut self, qp: usize, mut wqe: [u32; 18]) {
+    pub fn write_wqe<const N: usize>(&mut self, qp: usize, mut wqe: [u32; N]) {
         let entry = |count: u32| QP_RINGS[qp] + u64::from(count % 32) * 128;
         let count = self.sent[qp];
         wqe[0] |= (count / 32) << 31;
@@ -333,7 +344,7 @@ impl Rig {
         self.write(2, UAR + 0x14, QPN[qp] << 8);
     }
 
-    pub fn send(&mut self, qp: usize, wqe: [u32; 18]) {
+    pub fn send<const N: usize>(&mut self, qp: usize, wqe: [u32; N]) {
         self.write_wqe(qp, wqe);
         self.ring(qp);
     }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use mlx4_card::{Config, Opcode, Profile, Rule};
+use mlx4_card::{Config, Event, Opcode, Profile, Rule, Vpi};
 
-use crate::rig::{ASSIGNMENT, CQN, EQN, HCR, INPUT, LKEY, QP_RINGS, QPN, RECORDS, Rig, Slip, UAR};
+use crate::{
+    datagrams::{self, BROADCAST, UD, hash, write_group},
+    rig::{ASSIGNMENT, CQN, EQN, HCR, INPUT, LKEY, MTTS, QP_RINGS, QPN, RECORDS, Rig, Slip, UAR},
+};
 
 fn running(action: impl FnOnce(&mut Rig)) -> Rig {
     let mut rig = Rig::active(Profile::Cx3);
@@ -32,6 +35,40 @@ fn sending(index: usize, word: u32) -> Rig {
         rig.send(0, wqe);
         assert_eq!(rig.completion().unwrap()[7] & 0x5f, 0x5e);
         assert_eq!(rig.host.packets, []);
+    })
+}
+
+fn with_ud_qp(action: impl FnOnce(&mut Rig)) -> Rig {
+    running(|rig| {
+        rig.start_qp(UD).unwrap();
+        action(rig);
+    })
+}
+
+/// The same for a datagram.
+fn sending_datagram(index: usize, word: u32) -> Rig {
+    with_ud_qp(|rig| {
+        let mut wqe = datagrams::unicast(0x30, 0x48);
+        wqe[index] = word;
+        rig.send(UD, wqe);
+        assert_eq!(rig.completion().unwrap()[7] & 0x5f, 0x5e);
+        assert_eq!(rig.host.packets, []);
+    })
+}
+
+fn starting_ud_qp(slip: Slip) -> Rig {
+    running(|rig| {
+        rig.slip = Some(slip);
+        assert!(rig.start_qp(UD).is_err(), "{slip:x?} was accepted");
+    })
+}
+
+/// Writes the broadcast group's entry, `beside` entries from its hash.
+fn attaching(beside: u32, next: u32, members: &[u32]) -> Rig {
+    with_ud_qp(|rig| {
+        let index = hash(rig, BROADCAST) ^ beside;
+        assert!(write_group(rig, index, next, BROADCAST, members).is_err());
+        assert_eq!(rig.card.groups(), []);
     })
 }
 
@@ -63,6 +100,41 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             rig.reset();
             rig.read(HCR);
         })],
+        Rule::FlashUpdate => vec![running(|rig| {
+            rig.inject(Event::FlashUpdate(true));
+            rig.reset();
+        })],
+        Rule::AreaAlignment => {
+            let mut rig = Rig::powered();
+            assert!(rig.map(Opcode::MAP_FA, &[(0, 0x80_1000, 0)]).is_ok());
+            assert!(rig.map(Opcode::MAP_FA, &[(0, 0x80_2000, 1)]).is_err());
+            vec![rig]
+        }
+        Rule::AddressVector => [
+            (4, 0x0200_0004),
+            (5, 0),
+            (5, 0xc000),
+            (6, 0x0b00),
+            (12, 0xff_ffff),
+        ]
+        .map(|(index, word)| sending_datagram(index, word))
+        .into(),
+        Rule::MessageLength => vec![sending_datagram(16, 2049)],
+        Rule::Multicast => vec![
+            attaching(1, 0, &[QPN[UD]]),
+            attaching(0, 64, &[QPN[UD]]),
+            attaching(0, 64, &[]),
+            attaching(0, 0, &[QPN[UD]; 2]),
+            attaching(0, 0, &[QPN[1]]),
+            attaching(0, 0, &[72, 73, 74, 75, 76, 77, 78, 79, 80]),
+        ],
+        Rule::PortSensing => {
+            let mut config = Config::default();
+            config.ports[0].vpi = Some(Vpi::default());
+            let mut rig = Rig::new(config).up();
+            assert!(rig.command(Opcode::SENSE_PORT, 0, 1, 0).is_err());
+            vec![rig, refused(Opcode::SENSE_PORT, 0, 1, 0)]
+        }
         Rule::MemoryDecoding => vec![
             after_a_reset(|_| ()),
             after_a_reset(|rig| rig.card.config_write(&mut rig.host, 4, 2, 6)),
@@ -89,10 +161,14 @@ fn provoke(rule: Rule) -> Vec<Rig> {
         Rule::CommandOrder => vec![
             refused(Opcode::UNMAP_FA, 0, 0, 0),
             refused(Opcode::RUN_FW, 0, 0, 0),
+            refused(Opcode::GET_OP_REQ, 0, 0, 0),
+            refused(Opcode::GET_OP_REQ, 1, 0, 0),
         ],
         Rule::CommandParameter => vec![
             refused(Opcode::INIT_PORT, 0, 3, 0),
             slipping((Opcode::INIT_HCA, 0, 0)),
+            slipping((Opcode::INIT_HCA, 0x58, 1 << 30)),
+            slipping((Opcode::INIT_HCA, 0xd8, 0x0800_0007)),
         ],
         Rule::MailboxAlignment => vec![refused(Opcode::SET_PORT, 0, 1, INPUT + 256)],
         Rule::PageList => vec![
@@ -108,17 +184,35 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             slipping((Opcode::INIT_HCA, 0x64, 0)),
             slipping((Opcode::INIT_HCA, 0x64, 0x10_0000)),
         ],
-        Rule::IcmBacking => vec![refused(Opcode::UNMAP_ICM, 0, 1, 2 << 30), {
-            // Its context has memory behind it, but its cMPT has none.
-            let mut rig = Rig::powered();
-            rig.slip = Some((Opcode::INIT_HCA, 0x54, 0x2_0009));
-            rig = rig.up();
-            assert_eq!(rig.command(Opcode::SW2HW_CQ, 0, 300, INPUT), Err(0x0c));
-            rig
-        }],
+        Rule::IcmBacking => vec![
+            refused(Opcode::UNMAP_ICM, 0, 1, 2 << 30),
+            {
+                // The same for a QP, whose tag does not count.
+                let mut rig = Rig::powered();
+                rig.slip = Some((Opcode::INIT_HCA, 0x34, 0xe_0009));
+                rig = rig.up();
+                assert_eq!(rig.command(Opcode::QUERY_QP, 0, 0x1000 + 255, 0), Ok(()));
+                assert_eq!(
+                    rig.command(Opcode::RST2INIT_QP, 0, 0x1000 + 256, INPUT),
+                    Err(0x0c)
+                );
+                rig
+            },
+            {
+                // Its context has memory behind it, but its cMPT has none.
+                let mut rig = Rig::powered();
+                rig.slip = Some((Opcode::INIT_HCA, 0x54, 0x2_0009));
+                rig = rig.up();
+                assert_eq!(rig.command(Opcode::SW2HW_CQ, 0, 300, INPUT), Err(0x0c));
+                rig
+            },
+        ],
         Rule::IndexRange => vec![
             refused(Opcode::SW2HW_EQ, 0, 27, INPUT),
             refused(Opcode::SW2HW_CQ, 0, 256, INPUT),
+            refused(Opcode::RST2INIT_QP, 0, 0x5a_0020, INPUT),
+            refused(Opcode::SW2HW_SRQ, 0, 63, INPUT),
+            refused(Opcode::READ_MCG, 0, 128, 0),
             slipping((Opcode::SW2HW_MPT, 0xc, 3)),
             slipping((Opcode::SW2HW_EQ, 0x1c, 32)),
         ],
@@ -126,8 +220,16 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             refused(Opcode::HW2SW_CQ, 1, CQN, 0),
             refused(Opcode::HW2SW_EQ, 1, EQN, 0),
             refused(Opcode::SW2HW_MPT, 0, 256, INPUT),
+            with_ud_qp(|rig| assert!(rig.command(Opcode::TO_RST_QP, 2, 72, 0).is_err())),
         ],
-        Rule::MttEntry => vec![slipping((Opcode::SW2HW_EQ, 0x1c, 99 * 8))],
+        Rule::MttEntry => vec![
+            slipping((Opcode::SW2HW_EQ, 0x1c, 99 * 8)),
+            with_ud_qp(|rig| {
+                datagrams::register_large_pages(rig);
+                rig.host.store(MTTS + 81 * 8 + 4, &[0x4_0001]);
+                rig.send(UD, datagrams::from_large_pages());
+            }),
+        ],
         Rule::UarPage => vec![
             slipping((Opcode::SW2HW_CQ, 0xc, 6 << 24 | 127)),
             running(|rig| rig.write(2, UAR + 0x1014, QPN[0] << 8)),
@@ -146,8 +248,15 @@ fn provoke(rule: Rule) -> Vec<Rig> {
         Rule::QpContext => vec![
             slipping((Opcode::RST2INIT_QP, 8, 0x0003_1800)),
             slipping((Opcode::RST2INIT_QP, 0x10, 0xab20_2300)),
+            starting_ud_qp((Opcode::RST2INIT_QP, 8, 0x0007_1800)),
+            starting_ud_qp((Opcode::RST2INIT_QP, 0x20, 128)),
+            starting_ud_qp((Opcode::INIT2RTR_QP, 0x10, 0x0b20_2b00)),
+            starting_ud_qp((Opcode::RTR2RTS_QP, 0, 0x10)),
         ],
-        Rule::ScheduleQueue => vec![slipping((Opcode::INIT2RTR_QP, 0x40, 0x7f00_0000))],
+        Rule::ScheduleQueue => vec![
+            slipping((Opcode::INIT2RTR_QP, 0x40, 0x7f00_0000)),
+            starting_ud_qp((Opcode::INIT2RTR_QP, 0x40, 0)),
+        ],
         Rule::LKey => vec![
             sending(13, LKEY.rotate_right(8)),
             sending(13, LKEY | 1),
@@ -176,6 +285,9 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             sending(4, 0x8000_0030),
             sending(12, 0),
             sending(16, !0),
+            sending_datagram(0, 8),
+            sending_datagram(1, 3),
+            sending_datagram(16, 0),
         ],
         Rule::MlxSegment => vec![
             sending(2, 0x0001_000c),
@@ -196,7 +308,7 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             running(|rig| (0..65).for_each(|_| rig.send(0, Rig::smp_wqe()))),
             running(|rig| {
                 (0..64).for_each(|_| {
-                    rig.inject(mlx4_card::Event::Activate {
+                    rig.inject(Event::Activate {
                         port: 1,
                         lid: 8,
                         sm_lid: 1,
@@ -237,7 +349,10 @@ fn provoke(rule: Rule) -> Vec<Rig> {
             assert!(rig.command(Opcode::INIT_PORT, 0, 2, 0).is_err());
             vec![rig]
         }
-        Rule::NotModelled => vec![refused(Opcode::RST2INIT_QP, 0, 72, INPUT)],
+        Rule::NotModelled => vec![
+            starting_ud_qp((Opcode::RST2INIT_QP, 8, 0x1800)),
+            sending_datagram(2, 0x3c),
+        ],
     }
 }
 
