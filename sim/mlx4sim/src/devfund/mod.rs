@@ -37,7 +37,7 @@ pub struct Options {
     /// Fuzzed MADs that reach the driver from the wire
     #[arg(long, value_name = "N", default_value_t = Self::default().mads)]
     pub mads: u64,
-    /// The cards: cx1, cx2 or cx3
+    /// The cards: cx1, cx2, cx2bar2, cx3 or cx3pro
     #[arg(long, value_name = "PROFILE", default_value_t)]
     pub card: Profile,
     /// Grant a line interrupt instead of MSI-X

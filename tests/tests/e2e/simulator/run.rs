@@ -45,7 +45,7 @@ fn a_bad_option_or_file_is_named_and_nothing_runs() {
     let topology = fs::read_to_string(data("three-hosts.net")).unwrap();
     let driver = fs::read(checkout("target/package/mlx4_bus.sys")).unwrap();
     for (options, cause) in [
-        ("--card cx9", "expected cx1, cx2 or cx3"),
+        ("--card cx9", "expected cx1, cx2, cx2bar2, cx3 or cx3pro"),
         ("--adapters 17", "0..=16"),
         ("--set StatFlags", "expected NAME=VALUE"),
         ("--set StatFlags=7f", "StatFlags:sz=TEXT"),

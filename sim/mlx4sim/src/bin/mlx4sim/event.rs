@@ -69,6 +69,8 @@ enum Event {
     },
     /// Clear the port's counters, as a remote manager would
     ClearCounters,
+    #[command(flatten)]
+    Firmware(crate::firmware::Event),
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, String> {
@@ -114,6 +116,7 @@ pub fn carry_out(machine: &Machine, options: &Options) -> Result<()> {
         Event::Advance { seconds } => kernel.advance(seconds)?,
         Event::Traffic { bytes } => adapter.inject(OnCard::Traffic { port, bytes }),
         Event::ClearCounters => adapter.inject(OnCard::ClearCounters { port }),
+        Event::Firmware(event) => event.inject(adapter, port)?,
     }
     // The next command should find the link up.
     if let Event::Wake | Event::Enable | Event::Rebalance | Event::LinkUp = options.event {

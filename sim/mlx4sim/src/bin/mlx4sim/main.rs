@@ -3,6 +3,7 @@
 mod control;
 mod driver;
 mod event;
+mod firmware;
 mod post;
 mod run;
 

@@ -1,5 +1,6 @@
 //! `mlx4sim run`.
 
+mod card;
 mod environment;
 mod options;
 mod outputs;

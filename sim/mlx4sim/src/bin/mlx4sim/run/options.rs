@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use mlx4_card::{CommandFault, Profile};
+use mlx4_card::CommandFault;
 use mlx4_fabric::Patience;
 use mlx4_kernel::RegistryValue;
 use mlx4sim::{
@@ -48,15 +48,6 @@ pub struct Options {
     /// How many adapters, up to 16
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=16))]
     adapters: u8,
-    /// The generation of the cards
-    #[arg(long, value_name = "cx1|cx2|cx3", default_value_t)]
-    card: Profile,
-    /// Ports on each card; only the first has a cable
-    #[arg(long, value_name = "1|2", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=2))]
-    ports: u8,
-    /// A port that speaks only Ethernet
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u8).range(1..=2))]
-    ethernet: Vec<u8>,
     /// A line interrupt instead of MSI-X
     #[arg(long)]
     intx: bool,
@@ -78,7 +69,7 @@ pub struct Options {
     /// Leave the management keys in the --wire file, where they are otherwise masked
     #[arg(long, requires = "wire")]
     pub show_keys: bool,
-    /// cmd=NAME:status=N, cmd=NAME:hang, cmd=NAME:vanish, or alloc=N for the Nth allocation
+    /// cmd=NAME:status=N, cmd=NAME:delay=SECONDS, cmd=NAME:hang, cmd=NAME:vanish, or alloc=N for the Nth allocation
     #[arg(long, value_name = "SPEC", value_parser = Fault::parse)]
     fault: Vec<Fault>,
     /// Seeds the order in which simulated processors run
@@ -87,6 +78,8 @@ pub struct Options {
     /// The program to run while the driver is loaded
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    cards: super::card::Options,
 }
 
 #[derive(Clone, Copy)]
@@ -104,7 +97,7 @@ impl Fault {
                 _ => Err("allocations are counted from 1".into()),
             },
             _ => {
-                Err("expected cmd=NAME:status=N, cmd=NAME:hang, cmd=NAME:vanish or alloc=N".into())
+                Err("expected cmd=NAME:status=N, cmd=NAME:delay=SECONDS, cmd=NAME:hang, cmd=NAME:vanish or alloc=N".into())
             }
         }
     }
@@ -113,19 +106,11 @@ impl Fault {
 impl Options {
     /// Boots the machine, with its faults armed and its adapters not yet started.
     pub fn boot(&self) -> Result<Machine> {
-        ensure!(
-            self.ethernet.iter().all(|&port| port <= self.ports),
-            "--ethernet names a port that the cards do not have"
-        );
+        self.cards.check()?;
         let mut builder = Machine::builder()
             .adapters(self.adapters.into())
-            .profile(self.card)
-            .card(|card| {
-                card.ports.truncate(self.ports.into());
-                for (number, port) in (1..).zip(&mut card.ports) {
-                    port.ethernet = self.ethernet.contains(&number);
-                }
-            })
+            .profile(self.cards.card)
+            .card(|card| self.cards.apply(card))
             .intx(self.intx)
             .seed(self.seed)
             .real_time()
