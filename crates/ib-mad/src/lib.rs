@@ -45,6 +45,7 @@ mod port_info;
 mod rmpp;
 mod role;
 pub mod route;
+pub mod sa;
 mod schema;
 pub mod service;
 mod sink;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use ib_mad::{Mad, PortState, attribute, capability, class};
+use ib_mad::{Mad, PortState, attribute, capability, class, sa};
 use ib_topology::{End, Speed};
 use mlx4_stats::Attribute;
 
@@ -171,10 +171,8 @@ fn read_counters(session: &mut Session<'_>, fabric: &mut Fabric) -> Result<()> {
 /// A node that hangs keeps its link, so the manager goes on listing it until its next full sweep.
 fn ask_names_of_silent_nodes(session: &mut Session<'_>, fabric: &mut Fabric) -> Result<()> {
     const LINK_RECORD: u16 = 0x20;
-    const COMPONENT_MASK: usize = 48;
-    const RECORD: usize = 56;
-    const TO_LID: usize = RECORD + 4;
-    const DESCRIPTION: usize = RECORD + 44;
+    const TO_LID: usize = sa::DATA + 4;
+    const DESCRIPTION: usize = sa::DATA + 44;
     let mut managers = fabric.managers.iter();
     let master = managers.find(|(_, manager)| manager.is_ok_and(Manager::is_master));
     let Some(lids) = master.and_then(|(&end, _)| fabric.lids(end)) else {
@@ -183,8 +181,8 @@ fn ask_names_of_silent_nodes(session: &mut Session<'_>, fabric: &mut Fabric) -> 
     // Both records start with the components that are given: a LID, then for a link its port.
     let query = |record, components: u64, start: &[u8]| {
         let mut mad = Mad::get(class::SUBN_ADM, record, 0, 0);
-        mad.0[COMPONENT_MASK..RECORD].copy_from_slice(&components.to_be_bytes());
-        mad.0[RECORD..][..start.len()].copy_from_slice(start);
+        mad.set_component_mask(components);
+        mad.0[sa::DATA..][..start.len()].copy_from_slice(start);
         let lid = lids.base;
         Request { lid, mad }
     };
