@@ -75,7 +75,12 @@ fn linux_tools(flavor: Flavor) -> Result<()> {
 
 /// Builds the judge, and returns the command that runs it.
 pub fn judge() -> Result<Command> {
-    setup::ensure(&[Toolset::Guest, Toolset::Fabric, Toolset::Tshark])?;
+    setup::ensure(&[
+        Toolset::Guest,
+        Toolset::GuestNetwork,
+        Toolset::Fabric,
+        Toolset::Tshark,
+    ])?;
     driver(None)?;
     programs(&["mlx4-judge"], Flavor::Dev)?;
     Ok(process::command(paths::bin().join("mlx4-judge")))

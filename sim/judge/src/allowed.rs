@@ -1,62 +1,113 @@
-//! The differences from Linux that are meant. Their one list is a table in the manual.
+//! The differences from Linux that are meant, each with its reason.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::{collections::BTreeSet, fs};
 
-use crate::facts::Difference;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 
-pub const PAGE: &str = "docs/verification.md";
-const TEXT: &str = include_str!("../../../docs/verification.md");
-const HEADER: &str = "| Fact | Linux | Ours | Reason | Source |";
+use crate::facts::{Comparison, Difference};
 
-/// A row's cells hold patterns in backticks, in which `*` stands for any text.
-pub struct Row {
-    pub facts: Vec<&'static str>,
-    linux: Vec<&'static str>,
-    ours: Vec<&'static str>,
+const FILE: &str = "tests/data/linux-differences.toml";
+
+/// In the patterns, `*` stands for any text.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    facts: Vec<String>,
+    linux: Vec<String>,
+    ours: Vec<String>,
+    reason: String,
+    source: String,
 }
 
-impl Row {
-    /// The pattern of this row that allows a difference.
-    pub fn allows(&self, difference: &Difference) -> Option<&'static str> {
-        let find = |patterns: &[&'static str], text: &str| {
-            patterns
-                .iter()
-                .copied()
-                .find(|pattern| matches(pattern, text))
-        };
-        find(&self.linux, &difference.linux)
-            .and(find(&self.ours, &difference.ours))
-            .and(find(&self.facts, &difference.fact))
+impl Entry {
+    /// The pattern of this entry that allows a difference.
+    fn allows(&self, difference: &Difference) -> Option<&String> {
+        let any = |patterns: &[String], text| patterns.iter().any(|pattern| matches(pattern, text));
+        let fact = self
+            .facts
+            .iter()
+            .find(|pattern| matches(pattern, &difference.fact));
+        fact.filter(|_| any(&self.linux, &difference.linux) && any(&self.ours, &difference.ours))
     }
 }
 
-pub fn table() -> Result<Vec<Row>> {
-    parse(TEXT).context(PAGE)
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allowed {
+    difference: Vec<Entry>,
+    #[serde(skip)]
+    used: BTreeSet<String>,
+    #[serde(skip)]
+    unlisted: usize,
 }
 
-fn parse(page: &'static str) -> Result<Vec<Row>> {
-    let (_, rest) = page
-        .split_once(HEADER)
-        .context("the table of differences is missing")?;
-    let lines = rest
-        .lines()
-        .skip(2)
-        .take_while(|line| line.starts_with('|'));
-    lines
-        .map(|line| {
-            let cells: Vec<_> = line.trim_matches('|').split('|').map(str::trim).collect();
-            let [facts, linux, ours, reason, source] = cells[..] else {
-                bail!("this row does not have five cells: {line}");
-            };
+impl Allowed {
+    pub fn load() -> Result<Self> {
+        let text = fs::read_to_string(crate::checkout().join(FILE)).context(FILE)?;
+        Self::parse(&text).context(FILE)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let allowed: Self = toml::from_str(text)?;
+        for Entry {
+            facts,
+            reason,
+            source,
+            ..
+        } in &allowed.difference
+        {
             ensure!(
                 !reason.is_empty() && !source.is_empty(),
-                "this row lacks its reason or its source: {line}"
+                "{facts:?} lacks its reason or its source"
             );
-            let [facts, linux, ours] =
-                [facts, linux, ours].map(|cell| cell.split('`').skip(1).step_by(2).collect());
-            Ok(Row { facts, linux, ours })
-        })
-        .collect()
+        }
+        Ok(allowed)
+    }
+
+    /// Prints the differences that are not listed, or with `verbose` all of them.
+    pub fn review(&mut self, name: &str, comparison: &Comparison, verbose: bool) {
+        let before = self.unlisted;
+        for difference in &comparison.differences {
+            let listed = self
+                .difference
+                .iter()
+                .find_map(|entry| Some((entry.allows(difference)?, &entry.reason)));
+            if let Some((pattern, reason)) = listed {
+                self.used.insert(pattern.clone());
+                if verbose {
+                    println!("  listed: {difference}. {reason}");
+                }
+            } else {
+                self.unlisted += 1;
+                println!("  NOT LISTED: {difference}");
+            }
+        }
+        println!(
+            "{name}: of {} facts, ours differs from Linux in {}; {} not listed",
+            comparison.facts,
+            comparison.differences.len(),
+            self.unlisted - before
+        );
+    }
+
+    pub fn require_all_listed(&self) -> Result<()> {
+        ensure!(
+            self.unlisted == 0,
+            "mend each difference that is not listed, or give its reason in {FILE}"
+        );
+        Ok(())
+    }
+
+    pub fn require_all_used(&self) -> Result<()> {
+        let patterns = self.difference.iter().flat_map(|entry| &entry.facts);
+        let stale: Vec<_> = patterns.filter(|&fact| !self.used.contains(fact)).collect();
+        ensure!(
+            stale.is_empty(),
+            "{FILE} lists differences that are gone: {stale:?}"
+        );
+        Ok(())
+    }
 }
 
 fn matches(pattern: &str, text: &str) -> bool {
@@ -74,17 +125,28 @@ fn matches(pattern: &str, text: &str) -> bool {
 mod tests {
     use super::*;
 
+    const ENTRY: &str = "[[difference]]\nfacts = ['A port *: x']\nlinux = ['1']\nours = ['2', '3']\nreason = 'r'\nsource = 's'";
+
     #[test]
-    fn a_row_allows_only_its_own_facts_with_its_own_values() {
-        let rows = parse("| Fact | Linux | Ours | Reason | Source |\n|-|\n| `A port *: x` | `1` | `2`, `3` | r | s |").unwrap();
+    fn an_entry_allows_only_its_own_facts_with_its_own_values() {
         let allows = |fact: &str, linux: &str, ours: &str| {
-            rows[0]
-                .allows(&Difference {
-                    fact: fact.into(),
-                    linux: linux.into(),
-                    ours: ours.into(),
-                })
-                .is_some()
+            let differences = vec![Difference {
+                fact: fact.into(),
+                linux: linux.into(),
+                ours: ours.into(),
+            }];
+            let mut allowed = Allowed::parse(ENTRY).unwrap();
+            allowed.review(
+                "test",
+                &Comparison {
+                    facts: 1,
+                    differences,
+                },
+                false,
+            );
+            let listed = allowed.require_all_listed().is_ok();
+            assert_eq!(allowed.require_all_used().is_ok(), listed);
+            listed
         };
         assert!(allows("A port 1: x", "1", "2") && allows("A port 2: x", "1", "3"));
         assert!(
@@ -95,10 +157,8 @@ mod tests {
     }
 
     #[test]
-    fn a_row_without_a_source_is_refused() {
-        assert!(
-            parse("| Fact | Linux | Ours | Reason | Source |\n|-|\n| `a` | `1` | `2` | r |  |")
-                .is_err()
-        );
+    fn an_entry_without_a_source_is_refused() {
+        assert!(Allowed::parse(&ENTRY.replace("'s'", "''")).is_err());
+        Allowed::load().unwrap();
     }
 }

@@ -13,10 +13,10 @@ mod ours;
 mod packet;
 mod plant;
 mod script;
+mod setup;
 
 use std::{
-    collections::BTreeSet,
-    fmt, fs,
+    fs,
     path::{Path, PathBuf},
     process::ExitCode,
     thread,
@@ -24,81 +24,52 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
-use mlx4_card::{Config, Profile};
 use mlx4_fabric::Tools;
 
+use allowed::Allowed;
 use script::Recording;
+use setup::Setup;
 
 /// Runs Linux's mlx4 driver against the card model, and compares our driver with it
 #[derive(Parser)]
 struct Arguments {
-    /// Run one of cx1, cx2, cx3, cx3-intx and cx3-system-eqs
-    #[arg(long, value_name = "SETUP")]
-    only: Option<String>,
+    /// Run only these: cx1, cx2, cx2bar2-intx, cx3, cx3-intx, cx3-system-eqs, cx3pro, cx3pro-secure
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Also run cx2, cx3-intx and cx3-system-eqs
+    #[arg(long, conflicts_with = "only")]
+    all: bool,
     /// The .sys to compare; by default the built one
     #[arg(long, value_name = "FILE")]
     driver: Option<PathBuf>,
-    /// Also print the differences that the manual lists
+    /// Also print the differences that are meant, with their reasons
     #[arg(long)]
     verbose: bool,
-    /// Then run the driver with each of six faults, and check that each is caught
+    /// Then run the driver with each of several faults, and check that each is caught
     #[arg(long)]
     plant_faults: bool,
 }
 
-/// A card and its kind of interrupt.
-#[derive(Clone, Copy, PartialEq)]
-struct Setup {
-    profile: Profile,
-    intx: bool,
-    system_eqs: bool,
-}
-
-impl Setup {
-    /// The one that the benchmark's figures and the planted faults use.
-    const USUAL: Self = Self {
-        profile: Profile::Cx3,
-        intx: false,
-        system_eqs: false,
-    };
-    const ALL: [Self; 5] = [
-        Self {
-            profile: Profile::Cx1,
-            ..Self::USUAL
-        },
-        Self {
-            profile: Profile::Cx2,
-            ..Self::USUAL
-        },
-        Self::USUAL,
-        Self {
-            intx: true,
-            ..Self::USUAL
-        },
-        Self {
-            system_eqs: true,
-            ..Self::USUAL
-        },
-    ];
-
-    fn card(self) -> Config {
-        let mut card = Config::new(self.profile);
-        card.ports[1].cabled = true;
-        card.system_eqs = self.system_eqs;
-        if self == Self::USUAL {
-            // Register accesses are counted on this one. Emulated Linux is too slow ever to find
-            // the queue empty after an early interrupt, so only our driver would pay for those.
-            card.early_interrupt_every = 0;
-        }
-        card
+impl Arguments {
+    fn wants(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only == name)
     }
-}
 
-impl fmt::Display for Setup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let intx = if self.intx { "-intx" } else { "" };
-        let system_eqs = if self.system_eqs { "-system-eqs" } else { "" };
-        write!(f, "{}{intx}{system_eqs}", self.profile)
+    fn setups(&self) -> Result<Vec<Setup>> {
+        let mut setups = Setup::DEFAULT.to_vec();
+        if self.all || !self.only.is_empty() {
+            setups.extend(Setup::FURTHER);
+        }
+        let names: Vec<_> = setups.iter().map(|setup| setup.name).collect();
+        for name in &self.only {
+            ensure!(
+                names.contains(&name.as_str()),
+                "unknown setup {name:?}: expected one of {}",
+                names.join(", ")
+            );
+        }
+        setups.retain(|setup| self.wants(setup.name));
+        Ok(setups)
     }
 }
 
@@ -112,21 +83,17 @@ fn main() -> ExitCode {
     }
 }
 
+/// Under `cargo xtask` the variable names xtask's folder, which lies less deep than ours.
 fn checkout() -> PathBuf {
     let manifest =
         std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
-    Path::new(&manifest).join("../..")
+    let mut folders = Path::new(&manifest).ancestors();
+    let top = folders.find(|folder| folder.join("Cargo.lock").is_file());
+    top.unwrap_or(Path::new(".")).into()
 }
 
 fn judge(arguments: &Arguments) -> Result<()> {
-    let mut setups = Setup::ALL.to_vec();
-    if let Some(only) = &arguments.only {
-        setups.retain(|setup| setup.to_string() == *only);
-        ensure!(
-            !setups.is_empty(),
-            "unknown setup {only:?}: expected cx1, cx2, cx3, cx3-intx or cx3-system-eqs"
-        );
-    }
+    let setups = arguments.setups()?;
     let driver = arguments
         .driver
         .clone()
@@ -136,7 +103,7 @@ fn judge(arguments: &Arguments) -> Result<()> {
         "{} is missing; run `cargo xtask judge`",
         driver.display()
     );
-    let table = allowed::table()?;
+    let mut allowed = Allowed::load()?;
     let qemu = Tools::find().program("qemu-system-x86_64")?;
     let tools = qemu
         .ancestors()
@@ -144,58 +111,24 @@ fn judge(arguments: &Arguments) -> Result<()> {
         .context("finding the unpacked tools")?;
     let recordings = record_linux(&linux::Image::build(tools)?, &setups)?;
 
-    let (mut unlisted, mut used) = (0, BTreeSet::new());
     for (&setup, linux) in setups.iter().zip(&recordings) {
         let ours =
             ours::run(&driver, setup, linux).with_context(|| format!("{setup}: our driver"))?;
-        let comparison = facts::compare(linux, &ours);
-        let before = unlisted;
-        for difference in &comparison.differences {
-            let listed = table.iter().find_map(|row| row.allows(difference));
-            used.extend(listed);
-            unlisted += usize::from(listed.is_none());
-            if listed.is_none() || arguments.verbose {
-                println!(
-                    "  {}: {difference}",
-                    if listed.is_some() {
-                        "listed"
-                    } else {
-                        "NOT LISTED"
-                    }
-                );
-            }
-        }
-        let (facts, differences) = (comparison.facts, comparison.differences.len());
-        println!(
-            "{setup}: of {facts} facts, ours differs from Linux in {differences}; {} not listed",
-            unlisted - before
-        );
-        if setup == Setup::USUAL {
+        allowed.review(setup.name, &facts::compare(linux, &ours), arguments.verbose);
+        if setup.name == Setup::USUAL.name {
             write_figures(linux, &ours)?;
         }
     }
-    ensure!(
-        unlisted == 0,
-        "mend each difference that is not listed, or give its reason in {}",
-        allowed::PAGE
-    );
-    let stale: Vec<_> = table
-        .iter()
-        .flat_map(|row| &row.facts)
-        .filter(|fact| !used.contains(*fact))
-        .collect();
-    ensure!(
-        arguments.only.is_some() || stale.is_empty(),
-        "{} lists differences that are gone: {stale:?}",
-        allowed::PAGE
-    );
+    allowed.require_all_listed()?;
+    if arguments.only.is_empty() {
+        allowed.require_all_used()?;
+    }
 
     if arguments.plant_faults {
-        let position = setups
-            .iter()
-            .position(|&setup| setup == Setup::USUAL)
-            .unwrap_or(0);
-        plant::run(tools, setups[position], &recordings[position])?;
+        let mut recorded = setups.iter().zip(&recordings);
+        let usual = recorded.find(|(setup, _)| setup.name == Setup::USUAL.name);
+        let (&setup, linux) = usual.context("--plant-faults needs the setup cx3")?;
+        plant::run(tools, setup, linux)?;
     }
     Ok(())
 }
@@ -206,9 +139,7 @@ fn record_linux(image: &linux::Image, setups: &[Setup]) -> Result<Vec<Recording>
     let record = |setup: Setup| {
         let recording =
             linux::run(image, setup).with_context(|| format!("{setup}: Linux on the model"))?;
-        println!(
-            "{setup}: the model accepts Linux: modules load, ibstat, SUBNET UP, perfquery, modules unload, clean log"
-        );
+        println!("{setup}: Linux works on the model, breaks no rule and logs no error");
         Ok(recording)
     };
     thread::scope(|scope| {

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// In simulated time.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Records the driver through the script. Its programs send the MADs that Linux's did.
 pub fn run(driver: &Path, setup: Setup, linux: &Recording) -> Result<Recording> {
@@ -84,7 +84,7 @@ impl Subject for Ours<'_> {
         Ok(self
             .machine
             .kernel()
-            .run_until(PATIENCE, || done(&lock(&self.journal).entries))?)
+            .run_until(TIMEOUT, || done(&lock(&self.journal).entries))?)
     }
 
     fn settle(&mut self) -> Result<()> {
@@ -97,10 +97,12 @@ impl Subject for Ours<'_> {
             .exchanges
             .iter()
             .find(|exchange| exchange.name == request.name);
-        let mut mad = exchange
-            .and_then(|exchange| exchange.sends().find_map(Send::mad))
-            .context(request.name)?
-            .0;
+        let mad = match exchange {
+            Some(exchange) => exchange.sends().find_map(Send::mad).map(|mad| mad.0),
+            None => script::zero_hop_command(&self.linux.zero_hop)
+                .and_then(|(_, mailbox)| mailbox.first_chunk().copied()),
+        };
+        let mut mad = mad.context(request.name)?;
         if mad[1] == class::DIRECTED {
             // As the program gave it, before Linux advanced the hop pointer.
             mad[6] = 0;

@@ -19,6 +19,7 @@ pub mod method {
 pub mod attribute {
     pub const CLASS_PORT_INFO: u16 = 0x01;
     pub const NOTICE: u16 = 0x02;
+    pub const NODE_DESCRIPTION: u16 = 0x10;
     pub const NODE_INFO: u16 = 0x11;
     pub const NODE_RECORD: u16 = 0x11;
     pub const PORT_INFO: u16 = 0x15;

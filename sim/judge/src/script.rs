@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use mlx4_card::{
-    Card, Host, Opcode, PortState,
-    be::{get64, put16, put32, put64},
+    Card, Event, Host, Opcode, PortState,
+    be::{get16, get64, put16, put32, put64},
 };
 
 use crate::{
@@ -43,6 +43,16 @@ pub struct Request {
     pub qp: u32,
     pub sl: u8,
 }
+
+/// It never leaves the card: the driver gives it to the firmware.
+pub const ZERO_HOP: Request = Request {
+    name: "zero-hop request",
+    program: "smpquery -D nodedesc 0",
+    kind: (class::DIRECTED, attribute::NODE_DESCRIPTION),
+    lid: 0xffff,
+    qp: 0,
+    sl: 0,
+};
 
 const REQUESTS: [Request; 4] = [
     Request {
@@ -99,8 +109,12 @@ fn sends_of(entries: &[Entry], kind: (u8, u16)) -> impl Iterator<Item = &Send> {
     journal::sends(entries).filter(move |send| send.mad().is_some_and(|mad| mad.kind() == kind))
 }
 
+#[derive(Default)]
 pub struct Recording {
     pub bring_up: Vec<Entry>,
+    /// What the driver did for the firmware's requests on behalf of a BMC.
+    pub bmc: Vec<Entry>,
+    pub zero_hop: Vec<Entry>,
     pub exchanges: Vec<Exchange>,
     pub laps: Vec<Entry>,
     pub teardown: Vec<Entry>,
@@ -118,17 +132,33 @@ pub fn record(subject: &mut impl Subject) -> Result<Recording> {
     let mut script = Script {
         subject,
         taken: 0,
-
         exchanges: Vec::new(),
     };
     let bring_up = script.take();
     let dma_bytes = script.subject.with_card(|card, _| card.dma_use().total());
+    let card = script.subject.with_card(|card, _| card.config().clone());
+    if card.secure_host {
+        script.configure_firmware()?;
+        script.subject.stop()?;
+        let teardown = script.take();
+        return Ok(Recording {
+            bring_up,
+            teardown,
+            ..Recording::default()
+        });
+    }
+    let bmc = if card.profile == mlx4_card::Profile::Cx3Pro {
+        script.serve_bmc()?
+    } else {
+        Vec::new()
+    };
     script.configure()?;
     script.query()?;
     for request in &REQUESTS {
         script.subject.request(request)?;
         script.finish(request.name, None, request.kind, has_send(request.kind))?;
     }
+    let zero_hop = script.ask_own_port()?;
     let accesses_per_smp = script.go_round(&Incoming::directed(Mad::get(
         class::DIRECTED,
         attribute::NODE_INFO,
@@ -140,6 +170,8 @@ pub fn record(subject: &mut impl Subject) -> Result<Recording> {
     let teardown = script.take();
     Ok(Recording {
         bring_up,
+        bmc,
+        zero_hop,
         exchanges: script.exchanges,
         laps,
         teardown,
@@ -203,6 +235,63 @@ impl<S: Subject> Script<'_, S> {
         )?;
         self.exchange("Set to Armed", &port_info(3, 0))?;
         self.exchange("Set to Active", &port_info(4, 0))?;
+        self.require_active()
+    }
+
+    /// Secure-host firmware answers these by itself, if the driver has told it to.
+    fn configure_firmware(&mut self) -> Result<()> {
+        for state in [0, 3, 4] {
+            self.deliver(&port_info(state, 0));
+            self.subject.settle()?;
+        }
+        self.take();
+        self.require_active()
+    }
+
+    fn serve_bmc(&mut self) -> Result<Vec<Entry>> {
+        for (group, join) in [(1, true), (2, true), (1, false)] {
+            let start = self.subject.journal(<[Entry]>::len);
+            self.subject.with_card(|card, host| {
+                card.inject(
+                    host,
+                    Event::BmcRequest {
+                        port: 2,
+                        group,
+                        join,
+                    },
+                )
+            });
+            let acknowledged = self.subject.wait_until(|entries| {
+                journal::commands(&entries[start..]).any(|(command, ..)| {
+                    (command.opcode, command.op_mod) == (Opcode::GET_OP_REQ, 1)
+                })
+            })?;
+            ensure!(
+                acknowledged
+                    && self
+                        .subject
+                        .with_card(|card, _| card.bmc_receives(2, group))
+                        == join,
+                "the BMC's request for group {group} was not served"
+            );
+        }
+        self.subject.settle()?;
+        Ok(self.take())
+    }
+
+    fn ask_own_port(&mut self) -> Result<Vec<Entry>> {
+        let start = self.taken;
+        self.subject.request(&ZERO_HOP)?;
+        ensure!(
+            self.subject
+                .wait_until(|entries| zero_hop_command(&entries[start..]).is_some())?,
+            "the zero-hop request did not reach the firmware"
+        );
+        self.subject.settle()?;
+        Ok(self.take())
+    }
+
+    fn require_active(&mut self) -> Result<()> {
         let state = self
             .subject
             .with_card(|card, _| card.port(1).map(|port| port.state));
@@ -237,7 +326,19 @@ impl<S: Subject> Script<'_, S> {
                 ..performance
             },
         )?;
-        self.exchange("Get that nobody claims", &unclaimed())
+        self.exchange("Get that nobody claims", &unclaimed())?;
+        let (name, trap) = ("trap with a source QP", (class::SUBNET, attribute::NOTICE));
+        self.subject.with_card(|card, host| {
+            card.inject(
+                host,
+                Event::Trap {
+                    port: 1,
+                    qp: 0,
+                    source_qp: 0x40,
+                },
+            )
+        });
+        self.finish(name, None, trap, has_send(trap))
     }
 
     fn protect(&mut self) -> Result<()> {
@@ -348,5 +449,15 @@ pub fn mad_commands(
     let commands = journal::commands(entries).map(|(command, input, _)| (command, input));
     commands.filter(move |(command, input)| {
         command.opcode == Opcode::MAD_IFC && input.len() >= 16 && get64(input, 8) == transaction
+    })
+}
+
+/// The MAD_IFC command that carried [`ZERO_HOP`], with its mailbox.
+pub fn zero_hop_command(entries: &[Entry]) -> Option<(&mlx4_card::Command, &[u8])> {
+    let mut commands = journal::commands(entries).map(|(command, input, _)| (command, input));
+    commands.find(|(command, input)| {
+        command.opcode == Opcode::MAD_IFC
+            && input.len() >= 256
+            && (input[1], get16(input, 16)) == ZERO_HOP.kind
     })
 }

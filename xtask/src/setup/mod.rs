@@ -32,6 +32,8 @@ pub enum Toolset {
     Tshark,
     /// QEMU 7.2, BusyBox and a Linux kernel, for the judge
     Guest,
+    /// The verbs and network programs that the judge's guest runs
+    GuestNetwork,
     /// Wine, for mlx4ctl.exe and the registry
     Wine,
     /// Python and pip, for the Speakeasy emulator
@@ -48,6 +50,10 @@ impl Toolset {
             Self::Compiler => (compiler.as_str(), false),
             Self::Signing => ("openssl osslsigncode", false),
             Self::Fabric => ("opensm ibsim-utils libumad2sim0 infiniband-diags", true),
+            Self::GuestNetwork => (
+                "ibverbs-utils ibverbs-providers iproute2 dnsmasq-base",
+                true,
+            ),
             Self::Tshark => ("tshark", false),
             Self::Wine => ("wine64 libwine", true),
             Self::Python => ("python3 python3-pip", false),

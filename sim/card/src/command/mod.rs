@@ -13,7 +13,7 @@ pub(crate) use query::limits;
 use crate::{
     Card, Command, Host, Profile, Rule, Violation,
     dma::{self, PAGE},
-    icm::{Area, INIT_HCA_SIZE},
+    icm::Area,
     profile::flag,
     rule::Checked,
 };
@@ -159,11 +159,8 @@ impl Card {
             Opcode::QUERY_FUNC => return Ok(self.query_function()),
             Opcode::QUERY_PORT => return self.query_port(in_mod),
             Opcode::SENSE_PORT => return self.sense_port(in_mod, host.now()),
-            Opcode::QUERY_HCA => {
-                let mut mailbox = self.chip.icm.layout.mailbox.clone();
-                mailbox.resize(INIT_HCA_SIZE, 0);
-                return Ok(Output::Mailbox(mailbox));
-            }
+            Opcode::QUERY_HCA => return Ok(self.query_hca()),
+            Opcode::CONFIG_DEV if op_mod == 1 => return Ok(Output::Mailbox(vec![0; 0x100])),
             Opcode::MGID_HASH => return Ok(self.hash_mgid(op_mod, input)),
             Opcode::READ_MCG => return self.read_group(in_mod),
             Opcode::MAD_DEMUX => return self.mad_demux(op_mod, in_mod, input),

@@ -76,7 +76,7 @@ opcodes! {
     HW2SW_SRQ = 0x036, op_mod 0 | 1, Open..=Open;
     QUERY_SRQ = 0x037, op_mod 0, Open..=Open;
     SQD2SQD_QP = 0x038, op_mod 0, Open..=Open;
-    CONFIG_DEV = 0x03a, op_mod 0, Open..=Open;
+    CONFIG_DEV = 0x03a, op_mod 0 | 1, Open..=Open;
     QUERY_PORT = 0x043, op_mod 0, Running..=Open;
     SENSE_PORT = 0x04d, op_mod 0, Running..=Open;
     QUERY_IF_STAT = 0x054, op_mod 0, Open..=Open;
@@ -109,7 +109,7 @@ impl Opcode {
             Self::MGID_HASH => 16,
             Self::WRITE_MCG => multicast_entry,
             Self::MAD_IFC if op_mod & 4 != 0 => 512,
-            Self::MOD_STAT_CFG | Self::MAD_DEMUX if op_mod == 0 => 256,
+            Self::MOD_STAT_CFG | Self::MAD_DEMUX | Self::CONFIG_DEV if op_mod == 0 => 256,
             Self::MAD_IFC
             | Self::SET_PORT
             | Self::RST2INIT_QP
@@ -120,7 +120,6 @@ impl Opcode {
             | Self::RTS2SQD_QP
             | Self::SQD2SQD_QP
             | Self::SQD2RTS_QP
-            | Self::CONFIG_DEV
             | Self::SQERR2RTS_QP => 256,
             _ => 0,
         }

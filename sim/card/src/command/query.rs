@@ -6,7 +6,7 @@ use super::{Outcome, Output, hcr::LOG_OUTSTANDING};
 use crate::{
     Card, Peer, PortState,
     be::{put16, put32, put64},
-    icm::{FIRMWARE_PAGES, Kind, entry},
+    icm::{FIRMWARE_PAGES, INIT_HCA_SIZE, Kind, entry},
     port::{GUIDS, PKEYS},
     profile::{CX3_PRO_CAPABILITIES, flag},
     registers::ERROR_BUFFER,
@@ -161,6 +161,16 @@ impl Card {
         put16(&mut out, 0x04, self.reserved(Kind::Eq) as u16);
         put16(&mut out, 0x06, self.function_eqs() as u16);
         out[0x0b] = self.config.profile.traits().reserved_uars;
+        Output::Mailbox(out)
+    }
+
+    pub(super) fn query_hca(&self) -> Output {
+        let mut out = self.chip.icm.layout.mailbox.clone();
+        out.resize(INIT_HCA_SIZE, 0);
+        if self.is_pro() {
+            // The clock for timestamps, in MHz. No reading is known, and Linux only refuses 0.
+            put16(&mut out, 0x0c, 400);
+        }
         Output::Mailbox(out)
     }
 

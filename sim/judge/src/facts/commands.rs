@@ -24,26 +24,43 @@ fn label(command: &Command) -> String {
         _ if is_qp_transition(opcode) => {
             format!("{opcode} QP{} port {}", in_mod % 8 / 2, in_mod % 2 + 1)
         }
-        Opcode::SET_PORT | Opcode::INIT_PORT | Opcode::CLOSE_PORT | Opcode::QUERY_PORT => {
+        Opcode::SET_PORT
+        | Opcode::INIT_PORT
+        | Opcode::CLOSE_PORT
+        | Opcode::QUERY_PORT
+        | Opcode::SENSE_PORT => {
             format!("{opcode} port {in_mod}")
         }
         Opcode::MAP_EQ if in_mod >> 31 != 0 => "MAP_EQ to unmap".into(),
         Opcode::CONF_SPECIAL_QP if in_mod == 0 => "CONF_SPECIAL_QP to release".into(),
         Opcode::MOD_STAT_CFG if op_mod != 0 => "MOD_STAT_CFG to query".into(),
+        Opcode::MAD_DEMUX if op_mod != 0 => "MAD_DEMUX to query".into(),
+        Opcode::GET_OP_REQ if op_mod != 0 => "GET_OP_REQ to acknowledge".into(),
         _ => opcode.to_string(),
     }
 }
 
-fn phases(recording: &Recording) -> [(&'static str, &[Entry]); 2] {
+fn phases(recording: &Recording) -> [(&'static str, &[Entry]); 3] {
     [
         ("bring-up", &recording.bring_up),
+        ("BMC", &recording.bmc),
         ("teardown", &recording.teardown),
     ]
 }
 
+/// Linux senses its ports again every three seconds, whatever else it is doing.
+fn commands_of<'a>(
+    phase: &str,
+    entries: &'a [Entry],
+) -> impl Iterator<Item = (&'a Command, &'a [u8], u8)> {
+    let senses = phase == "bring-up";
+    journal::commands(entries)
+        .filter(move |(command, ..)| senses || command.opcode != Opcode::SENSE_PORT)
+}
+
 pub fn describe(facts: &mut Facts, recording: &Recording) {
     for (phase, entries) in phases(recording) {
-        for (command, input, status) in journal::commands(entries) {
+        for (command, input, status) in commands_of(phase, entries) {
             // How often a driver reads the port's attributes for itself is its own affair.
             if command.opcode == Opcode::MAD_IFC {
                 facts.add("local MAD_IFC", "op_mod", command.op_mod);
@@ -86,7 +103,12 @@ fn arguments(facts: &mut Facts, subject: &str, command: &Command, input: &[u8]) 
         Opcode::SW2HW_EQ => layouts::EQ,
         Opcode::SW2HW_CQ => layouts::CQ,
         Opcode::SET_PORT => layouts::SET_PORT,
-        Opcode::MOD_STAT_CFG => &[],
+        Opcode::MOD_STAT_CFG | Opcode::MGID_HASH | Opcode::MAD_DEMUX => &[],
+        // Each driver chooses the size of its entries.
+        Opcode::WRITE_MCG => return facts.add_fields(subject, &[], &input[..64]),
+        Opcode::SET_NODE | Opcode::GET_OP_REQ => {
+            return facts.add(subject, "in_mod", format!("{:#x}", command.in_mod));
+        }
         _ => return,
     };
     facts.add_fields(subject, layout, input);
@@ -97,7 +119,7 @@ fn arguments(facts: &mut Facts, subject: &str, command: &Command, input: &[u8]) 
 pub fn compare_order(sides: [(&mut Facts, &Recording); 2]) {
     let [(linux_facts, linux), (our_facts, ours)] = sides;
     for ((phase, linux), (_, ours)) in phases(linux).into_iter().zip(phases(ours)) {
-        let (mut linux, mut ours) = (first_uses(linux), first_uses(ours));
+        let (mut linux, mut ours) = (first_uses(phase, linux), first_uses(phase, ours));
         linux.retain(|label| ours.contains(label));
         ours.retain(|label| linux.contains(label));
         let shared = longest_shared_order(&linux, &ours);
@@ -119,10 +141,10 @@ pub fn compare_order(sides: [(&mut Facts, &Recording); 2]) {
     }
 }
 
-fn first_uses(entries: &[Entry]) -> Vec<String> {
+fn first_uses(phase: &str, entries: &[Entry]) -> Vec<String> {
     let mut labels = Vec::new();
     for (command, ..) in
-        journal::commands(entries).filter(|(command, ..)| command.opcode != Opcode::MAD_IFC)
+        commands_of(phase, entries).filter(|(command, ..)| command.opcode != Opcode::MAD_IFC)
     {
         let label = label(command);
         if !labels.contains(&label) {

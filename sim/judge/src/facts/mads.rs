@@ -1,6 +1,9 @@
 //! What a driver gave MAD_IFC and the send queue for one MAD.
 
-use mlx4_card::be::{field, get32};
+use mlx4_card::{
+    Command,
+    be::{field, get32},
+};
 
 use super::{Facts, layouts};
 use crate::{
@@ -18,15 +21,8 @@ pub fn describe(facts: &mut Facts, exchange: &Exchange) {
             mad_commands(&exchange.entries, transaction).count(),
         );
         for (command, mailbox) in mad_commands(&exchange.entries, transaction) {
-            facts.add(&subject, "op_mod", command.op_mod);
-            facts.add(&subject, "in_mod", format!("{:#x}", command.in_mod));
-            let (mad, mut details) = mailbox.split_at(256);
-            // Without the GRH flag, the GRH's place holds whatever the receive buffer did.
-            if details.get(0x0d).is_some_and(|flag| flag & 0x80 == 0) {
-                details = &details[..0x40];
-            }
+            let mad = mad_interface(facts, &subject, command, mailbox);
             facts.add_fields(&format!("{subject} MAD"), layouts::MAD, mad);
-            facts.add_fields(&format!("{subject} details"), layouts::MAD_DETAILS, details);
         }
         facts.add(name, "packets sent", exchange.sends().count());
     }
@@ -45,6 +41,24 @@ pub fn describe(facts: &mut Facts, exchange: &Exchange) {
             &mad[..mad.len().saturating_sub(4)],
         );
     }
+}
+
+/// Describes all of a MAD_IFC command but its MAD, and gives that.
+pub fn mad_interface<'a>(
+    facts: &mut Facts,
+    subject: &str,
+    command: &Command,
+    mailbox: &'a [u8],
+) -> &'a [u8] {
+    facts.add(subject, "op_mod", command.op_mod);
+    facts.add(subject, "in_mod", format!("{:#x}", command.in_mod));
+    let (mad, mut details) = mailbox.split_at(256);
+    // Without the GRH flag, the GRH's place holds whatever the receive buffer did.
+    if details.get(0x0d).is_some_and(|flag| flag & 0x80 == 0) {
+        details = &details[..0x40];
+    }
+    facts.add_fields(&format!("{subject} details"), layouts::MAD_DETAILS, details);
+    mad
 }
 
 fn wqe(facts: &mut Facts, subject: &str, send: &Send) {

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mlx4_card::be::{bits, get32};
 
-use crate::script::Recording;
+use crate::script::{Recording, zero_hop_command};
 use layouts::{Field, Shown};
 
 /// Values by `subject: field`.
@@ -74,6 +74,9 @@ impl Facts {
         commands::describe(&mut facts, recording);
         for exchange in &recording.exchanges {
             mads::describe(&mut facts, exchange);
+        }
+        if let Some((command, mailbox)) = zero_hop_command(&recording.zero_hop) {
+            mads::mad_interface(&mut facts, "zero-hop request, MAD_IFC", command, mailbox);
         }
         facts
     }

@@ -12,7 +12,6 @@ use crate::{
 
 const OWNERSHIP: u64 = 0x8069c;
 const RESET: u64 = 0xf0010;
-const CLEAR_INTERRUPT: std::ops::Range<u64> = 0xf0058..0xf0060;
 const FLASH_SEMAPHORE: u64 = 0xf03fc;
 
 /// A step of taking, resetting or releasing the card.
@@ -106,11 +105,11 @@ pub fn doorbells(facts: &mut Facts, recording: &Recording) {
         };
         let word = get32(bytes, 0);
         let subject = match (bar, offset % 4096) {
-            (0, _) if CLEAR_INTERRUPT.contains(offset) => {
+            _ if matches!((bar, offset), (0, 0xf0058..0xf0060) | (2, 0x1000..0x1008)) => {
                 facts.add(
                     "INTx clear",
                     "write",
-                    format!("{bytes:02x?} at {offset:#x}"),
+                    format!("{bytes:02x?} at {offset:#x} of BAR {bar}"),
                 );
                 continue;
             }

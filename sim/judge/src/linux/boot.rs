@@ -15,6 +15,8 @@ use super::{
 /// What Linux logs when, near its end, the script sends an SMP with the wrong M_Key.
 const REFUSED_MAD: &str = "command 0x24 failed: fw status = 0x30";
 
+pub const SECURE_HOST: &str = "HCA operating in secure-host mode";
+
 /// Runs `session` in a guest that has loaded the InfiniBand core. It must load `mlx4_core` itself.
 ///
 /// Fails also if Linux breaks one of the card's rules, or logs an error.
@@ -80,5 +82,5 @@ fn is_error(line: &str) -> bool {
     ]
     .iter()
     .any(|word| line.contains(word));
-    relevant && level.is_some_and(|level| level % 8 <= 4)
+    relevant && !line.contains(SECURE_HOST) && level.is_some_and(|level| level % 8 <= 4)
 }

@@ -30,7 +30,9 @@ const MAD_TIMEOUT: Duration = Duration::from_secs(60);
 pub fn run(image: &Image, setup: Setup) -> Result<Recording> {
     boot(image, setup.card(), |guest, slot| {
         let mut linux = Linux { guest, slot, setup };
-        linux.manage_fabric()?;
+        if !setup.card().secure_host {
+            linux.manage_fabric()?;
+        }
         script::record(&mut linux)
     })
 }
@@ -42,17 +44,36 @@ struct Linux<'a> {
 }
 
 impl Linux<'_> {
+    /// Linux must see port 1 as Active, at its speed, and must know a secure host for one.
+    fn check_link(&mut self) -> Result<()> {
+        let port = self.slot.lock().card.port(1).context("port 1")?;
+        let speed = format!("(4X {:?})", port.speed).to_uppercase();
+        let link = self
+            .guest
+            .run("cd /sys/class/infiniband/mlx4_0/ports/1 && cat link_layer state rate")?;
+        ensure!(
+            ["InfiniBand", "ACTIVE", &speed]
+                .iter()
+                .all(|word| link.contains(word)),
+            "port 1 should be Active at {speed}:\n{link}"
+        );
+        let warned = self
+            .guest
+            .run("dmesg | grep secure-host; true")?
+            .contains(boot::SECURE_HOST);
+        ensure!(
+            warned == self.setup.card().secure_host,
+            "Linux is wrong about secure-host mode"
+        );
+        Ok(())
+    }
+
     fn manage_fabric(&mut self) -> Result<()> {
         let fabric = Fabric::start(&Tools::find(), DEFAULT_TOPOLOGY)?;
         let link = Link::connect(&fabric, self.slot.clone())?;
         self.slot.lock().board.link = Some(link);
         self.start()?;
 
-        let interrupts = self.guest.run("grep mlx4 /proc/interrupts")?;
-        ensure!(
-            interrupts.contains("MSI") != self.setup.intx,
-            "Linux uses the wrong kind of interrupt:\n{interrupts}"
-        );
         let ports = self.guest.run("ibstat")?;
         for port in self.setup.card().ports {
             ensure!(
@@ -103,10 +124,19 @@ impl Subject for Linux<'_> {
     fn start(&mut self) -> Result<()> {
         self.slot.lock().board.journal = Journal::default();
         let msix = u8::from(!self.setup.intx);
-        self.guest.run(&format!("insmod /mlx4_core.ko msi_x={msix} && insmod /mlx4_ib.ko && test -e /dev/infiniband/umad1")).map(drop)
+        self.guest.run(&format!("insmod /mlx4_core.ko msi_x={msix} && insmod /mlx4_ib.ko && test -e /dev/infiniband/umad1"))?;
+        self.guest
+            .run("echo judge >/sys/class/infiniband/mlx4_0/node_desc")?;
+        let interrupts = self.guest.run("grep mlx4 /proc/interrupts")?;
+        ensure!(
+            interrupts.contains("MSI") != self.setup.intx,
+            "Linux uses the wrong kind of interrupt:\n{interrupts}"
+        );
+        Ok(())
     }
 
     fn stop(&mut self) -> Result<()> {
+        self.check_link()?;
         self.guest.run("rmmod mlx4_ib mlx4_core")?;
         let card = &self.slot.lock().card;
         ensure!(
