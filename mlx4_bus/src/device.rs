@@ -1,98 +1,147 @@
 //! One adapter's life: device add, Plug and Play, power and interrupts.
 
 use core::ffi::c_void;
-use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr};
-use core::time::Duration;
 
-use mlx4_adapter::{Adapter, Fault, InterruptKind, Options, SERVICE_PERIOD};
+use kmdf::nt::image::DriverObject;
+use kmdf::nt::time;
+use kmdf::wdf::control::ControlEvents;
+use kmdf::wdf::device::{Device, Recovery};
+use kmdf::wdf::file::FileObject;
+use kmdf::wdf::init::DeviceInit;
+use kmdf::wdf::pnp::DeviceEvents;
+use kmdf::wdf::request::Request;
+use kmdf::wdf::resources::{InterruptKind, Resources};
+use kmdf::wdf::timer::Timer;
+use kmdf::{Arc, Error, Passive, Result, shared};
+use mlx4_adapter::{Adapter, Fault, Options, SERVICE_PERIOD};
 use mlx4_stats::Statistics;
-use mlx4_trace::{SLOTS, Settings, SlotOwner, Tracer};
+use mlx4_trace::{SLOTS, Settings, SlotOwner, SlotTable, Tracer};
 use wdk_sys::{
-    STATUS_DEVICE_HARDWARE_ERROR, STATUS_INSUFFICIENT_RESOURCES, STATUS_IO_TIMEOUT,
-    STATUS_NO_SUCH_DEVICE,
+    FILE_DEVICE_BUS_EXTENDER, STATUS_DEVICE_HARDWARE_ERROR, STATUS_INSUFFICIENT_RESOURCES,
+    STATUS_IO_TIMEOUT, STATUS_NO_SUCH_DEVICE,
 };
 
-use crate::driver::Services;
+use crate::bus::{self, Children};
+use crate::control::{self, Control, OpenHandle};
 use crate::hardware::Hardware;
 use crate::host::Host;
-use crate::nt::crash_dump::DumpSource;
-use crate::nt::event_log::Severity;
-use crate::nt::shared::Shared;
-use crate::nt::status::{Failure, Result};
-use crate::nt::time;
-use crate::wdf::device::{Device, DeviceEvents, DeviceInit};
-use crate::wdf::interrupt::{self, InterruptEvents};
-use crate::wdf::object::context_type;
-use crate::wdf::resources::Resources;
-use crate::wdf::timer::{Timer, TimerEvents};
-use crate::wdf::work_item::{Job, WorkItem};
-use crate::{bus, control, settings};
+use crate::log::Severity;
+use crate::reporter::Reporter;
+use crate::requests::Requests;
+
+/// What all adapters share.
+#[derive(Clone)]
+pub struct Services {
+    pub driver: DriverObject,
+    pub slots: &'static SlotTable<DeviceContext>,
+    pub reporter: Arc<Reporter>,
+}
 
 /// The context of an adapter's function device. A `g_stat` slot points to it.
 #[repr(C)]
 pub struct DeviceContext {
     /// The adapter's counters. They come first, so that a debugger needs no types to find them.
     totals: AtomicPtr<Statistics>,
-    pub adapter: Adapter<Host>,
-    timer: Timer,
+    adapter: Arc<Adapter<Host>>,
+    control: Control,
+    children: Arc<Children>,
+    services: Services,
+    tick: Timer,
     told_of_no_slot: AtomicBool,
 }
 
-context_type!(DeviceContext, c"MLX4_ADAPTER");
-
 impl DeviceContext {
     /// `EvtDriverDeviceAdd`. After a failure the framework deletes what was created.
-    pub fn add(services: &Services, init: DeviceInit) -> Result {
-        let settings = settings::load(services.driver, services.log);
-        let this = init.create(|device| Self::new(services, device, &settings))?;
-        let device = this.host().device;
-        interrupt::create::<Self>(
-            device,
+    pub fn add(
+        passive: &Passive,
+        services: &Services,
+        settings: &Settings,
+        mut init: DeviceInit<'_>,
+    ) -> Result {
+        init.set_device_type(FILE_DEVICE_BUS_EXTENDER);
+        let added =
+            init.create_with_control(|device| Self::new(passive, services, settings, device))?;
+        let this = &added.context;
+        let (for_isr, for_dpc) = (this.adapter.clone(), this.adapter.clone());
+        added.create_interrupt(
             Some(settings.processor_affinity).filter(|&mask| mask != 0),
+            move || for_isr.interrupt(),
+            move || for_dpc.process_events(),
         )?;
-        control::expose(device)?;
-        services.reporter.add(&this)?;
+        Self::connect(this, passive)?;
+        control::expose(passive, &this.host().device)?;
+        services.reporter.add(passive, &this.adapter)?;
         this.take_slot();
         Ok(())
     }
 
     // Kept out of line, so that the copies of the adapter leave the stack when it returns.
     #[inline(never)]
-    fn new(services: &Services, device: Device, settings: &Settings) -> Result<Shared<Self>> {
-        let timer = Timer::new::<Self>(device)?;
-        let host = Host::new(services, device, settings.stat_flags)?;
+    fn new(
+        passive: &Passive,
+        services: &Services,
+        settings: &Settings,
+        device: &Device,
+    ) -> Result<Arc<Self>> {
+        let requests = Requests::new(device)?;
+        let (reporter, handles) = (services.reporter.wake.clone(), requests.wakers.clone());
+        let host = Host::new(passive, device, settings.stat_flags, reporter, handles)?;
         let tracer = Tracer::new(settings.trace_records)
-            .map_err(|_| Failure::no_memory("allocating the TraceRecords ring"))?;
+            .map_err(|_| Error::no_memory("allocating the TraceRecords ring"))?;
         tracer.set_show_keys(settings.show_keys);
         let options = Options {
             clear_counters: settings.clear_counters,
         };
-        let this = Shared::new(Self {
-            totals: AtomicPtr::default(),
-            adapter: Adapter::new(host, tracer, options)
-                .map_err(|_| Failure::no_memory("allocating the adapter"))?,
-            timer,
+        let adapter = Adapter::new(host, tracer, options);
+        let adapter = shared(adapter.map_err(|_| Error::no_memory("allocating the adapter"))?)?;
+        shared(Self {
+            totals: AtomicPtr::new(ptr::from_ref(adapter.statistics()).cast_mut()),
+            control: Control {
+                adapter: adapter.clone(),
+                requests,
+            },
+            children: Children::new(passive, &adapter)?,
+            adapter,
+            services: services.clone(),
+            tick: Timer::periodic(device, SERVICE_PERIOD)?,
             told_of_no_slot: AtomicBool::new(false),
-        })?;
-        this.totals
-            .store(ptr::from_ref(this.adapter.statistics()).cast_mut(), Relaxed);
-        Ok(this)
+        })
     }
 
-    pub fn host(&self) -> &Host {
+    /// Gives the timers and work items their jobs.
+    fn connect(this: &Arc<Self>, passive: &Passive) -> Result {
+        let device = this.clone();
+        this.tick.connect(passive, move || {
+            device.follow_clock();
+            device.host().service.request();
+        })?;
+        let adapter = this.adapter.clone();
+        this.host()
+            .service
+            .connect(passive, move |_| adapter.service())?;
+        let device = this.clone();
+        this.control.requests.retry.connect(passive, move |_| {
+            let control = &device.control;
+            control
+                .requests
+                .retry_due(|request| control.attempt(request));
+        })
+    }
+
+    fn host(&self) -> &Host {
         self.adapter.platform()
     }
 
     fn take_slot(&self) {
-        let ring = self.memory();
-        let slot = self.host().seat.take(&SlotOwner {
+        let ring = self.adapter.tracer().ring_memory();
+        let slot = self.host().slot.take(self.services.slots, || SlotOwner {
             context: ptr::from_ref(self).cast_mut(),
             device: self.host().device.address() as *mut c_void,
-            ring: ring.start as *mut c_void,
-            ring_bytes: ring.len(),
+            ring: ring.as_ptr().cast_mut().cast(),
+            ring_bytes: size_of_val(ring),
         });
         self.adapter.tracer().set_slot(slot.map(|slot| slot as u8));
         if slot.is_none() && !self.told_of_no_slot.swap(true, Relaxed) {
@@ -105,7 +154,9 @@ impl DeviceContext {
 
     fn leave_slot(&self) {
         self.adapter.tracer().set_slot(None);
-        self.host().seat.leave(self.host().device);
+        self.host()
+            .slot
+            .leave(self.services.slots, &self.host().device);
     }
 
     /// Records hold uptime. This keeps their wall-clock time right when the clock is set.
@@ -115,125 +166,112 @@ impl DeviceContext {
     }
 
     /// Reports a failure of this crate's own. The adapter reports the card's.
-    fn report(&self, failure: &Failure) {
+    fn report(&self, error: &Error) {
         let firmware = self.adapter.identity().firmware;
         self.host().report(
             Severity::Error,
-            format_args!("{failure}; firmware {firmware}"),
+            format_args!("{error}; firmware {firmware}"),
         );
     }
 }
 
 impl DeviceEvents for DeviceContext {
-    fn prepare_hardware(&self, resources: &Resources) -> Result {
-        let hardware = Hardware::open(self.host().device, resources)
-            .inspect_err(|failure| self.report(failure))?;
-        self.host().hardware.replace(Some(hardware));
+    fn prepare_hardware(&self, passive: &Passive, resources: &Resources<'_>) -> Result {
+        let hardware =
+            Hardware::open(passive, resources).inspect_err(|error| self.report(error))?;
+        self.host().hardware.replace(passive, Some(hardware));
         Ok(())
     }
 
-    fn d0_entry(&self) -> Result {
+    fn d0_entry(&self, _: &Passive) -> Result {
         let host = self.host();
         self.take_slot();
         self.follow_clock();
-        let interrupt = host.hardware.with(|hardware| hardware.interrupt);
-        self.adapter
-            .start(interrupt.unwrap_or(InterruptKind::Line))
-            .map_err(card_failure)?;
+        let interrupt = match host.hardware.with(|hardware| hardware.interrupt) {
+            Some(InterruptKind::Message) => mlx4_adapter::InterruptKind::Message,
+            _ => mlx4_adapter::InterruptKind::Line,
+        };
+        self.adapter.start(interrupt).map_err(card_failure)?;
         host.service.enable();
-        host.requests.let_wait();
+        self.control.requests.begin_waits();
         Ok(())
     }
 
-    fn interrupts_enabled(&self) -> Result {
+    fn interrupts_enabled(&self, _: &Passive) -> Result {
         self.adapter.enable_events().map_err(card_failure)?;
-        self.timer.start();
+        self.tick.start(SERVICE_PERIOD);
         Ok(())
     }
 
-    fn first_started(this: &Shared<Self>) -> Result {
-        bus::enumerate(this).inspect_err(|failure| this.report(failure))
+    fn first_started(&self, passive: &Passive) -> Result {
+        bus::enumerate(passive, &self.children).inspect_err(|error| self.report(error))
     }
 
-    fn surprise_removed(&self) {
-        self.host().requests.refuse_all();
+    fn first_start_failed(&self, _: &Passive, _: Error) {
+        // Otherwise the framework resets the card five more times, while an installer sees no problem.
+        self.host().device.set_failed(Recovery::None);
     }
 
-    fn disabling_interrupts(&self) {
-        self.timer.stop();
+    fn surprise_removed(&self, _: &Passive) {
+        self.control.requests.refuse_all();
+    }
+
+    fn disabling_interrupts(&self, passive: &Passive) {
+        self.tick.stop(passive);
         self.adapter.quiesce();
     }
 
-    fn d0_exit(&self) {
-        self.host().service.disable();
+    fn d0_exit(&self, passive: &Passive) {
+        self.host().service.disable(passive);
         self.adapter.stop();
-        control::end_waits(self);
+        let control = &self.control;
+        control
+            .requests
+            .end_waits(passive, |request| control.attempt(request));
         self.leave_slot();
     }
 
-    fn release_hardware(&self) {
+    fn release_hardware(&self, passive: &Passive) {
         self.adapter.release();
-        self.host().hardware.replace(None);
+        self.host().hardware.replace(passive, None);
     }
 
-    fn removing(&self) {
-        bus::disconnect_all(self);
+    fn removing(&self, passive: &Passive) {
+        self.children.disconnect_all(passive);
     }
 
-    fn cleanup(&self) {
-        self.host().services.reporter.remove(self);
+    fn cleanup(&self, passive: &Passive) {
+        self.services.reporter.remove(passive, &self.adapter);
         self.leave_slot();
     }
 }
 
-fn card_failure(fault: Fault) -> Failure {
+impl ControlEvents for DeviceContext {
+    type File = OpenHandle;
+
+    fn open(&self, _: &Passive, object: FileObject) -> Result<Arc<OpenHandle>> {
+        self.control.open(object)
+    }
+
+    fn device_control(&self, _: &Passive, request: Request<OpenHandle>) {
+        self.control.attempt(request);
+    }
+
+    fn handle_closed(&self, _: &Passive, handle: &OpenHandle) {
+        self.control.handle_closed(handle);
+    }
+
+    fn file_closed(&self, _: &Passive, handle: &OpenHandle) {
+        self.control.file_closed(handle);
+    }
+}
+
+fn card_failure(fault: Fault) -> Error {
     let status = match fault {
         Fault::NoMemory(_) => STATUS_INSUFFICIENT_RESOURCES,
         Fault::Timeout(_) => STATUS_IO_TIMEOUT,
         Fault::Gone(_) => STATUS_NO_SUCH_DEVICE,
         _ => STATUS_DEVICE_HARDWARE_ERROR,
     };
-    Failure::new("starting the card", status)
-}
-
-impl InterruptEvents for DeviceContext {
-    fn service(&self) -> bool {
-        self.adapter.interrupt()
-    }
-
-    fn deferred(&self) {
-        self.adapter.process_events();
-    }
-}
-
-impl TimerEvents for DeviceContext {
-    const PERIOD: Duration = SERVICE_PERIOD;
-
-    fn tick(&self) {
-        self.follow_clock();
-        self.host().service.request();
-    }
-}
-
-/// The adapter's passive-level work: the MAD agent, link polling and the watchdog.
-pub struct Service;
-
-impl Job for Service {
-    type Owner = DeviceContext;
-
-    fn item(owner: &DeviceContext) -> &WorkItem {
-        &owner.host().service
-    }
-
-    fn run(owner: &DeviceContext) {
-        owner.adapter.service();
-    }
-}
-
-impl DumpSource for DeviceContext {
-    /// The trace ring.
-    fn memory(&self) -> Range<usize> {
-        let ring = self.adapter.tracer().ring_memory().as_ptr_range();
-        ring.start as usize..ring.end as usize
-    }
+    Error::new("starting the card", status)
 }

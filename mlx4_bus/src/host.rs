@@ -1,88 +1,94 @@
 //! Windows, as the portable adapter sees it.
 
 use core::fmt::Arguments;
-use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU32, fence};
+use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
-use mlx4_adapter::{Bar, ClientSlot, DmaBuffer, Lock, Platform, Severity, Signal};
+use kmdf::nt::debugger::Level;
+use kmdf::nt::time;
+use kmdf::sync::{Event, Revocable, SpinLock, WaitLock};
+use kmdf::wdf::device::{Device, Recovery};
+use kmdf::wdf::dma::{CommonBuffer, DmaEnabler};
+use kmdf::wdf::work_item::WorkItem;
+use kmdf::{Arc, Passive, Result};
+use mlx4_adapter::{Bar, ClientSlot, DmaBuffer, Lock, MAX_DMA_BYTES, Platform, Severity, Signal};
 use mlx4_trace::StatFlags;
 
-use crate::bus::Children;
-use crate::control::Requests;
-use crate::device::Service;
-use crate::driver::Services;
 use crate::hardware::Hardware;
-use crate::log::Speaker;
-use crate::nt::debugger::{self, Level};
-use crate::nt::event::Event;
-use crate::nt::removable::Removable;
-use crate::nt::spin_lock::SpinLock;
-use crate::nt::status::Result;
-use crate::nt::{event_log, time};
-use crate::stat::Seat;
-use crate::wdf::device::Device;
-use crate::wdf::dma::{CommonBuffer, DmaEnabler};
-use crate::wdf::wait_lock::WaitLock;
-use crate::wdf::work_item::WorkItem;
+use crate::log::{self, DEBUGGER};
+use crate::requests::{Topic, Wakers};
+use crate::slot::SlotClaim;
+use crate::wake::{ChildWake, ReporterWake};
 
-/// What one adapter needs of the system, and those whom it wakes.
+/// The `Platform` for Windows.
 pub struct Host {
-    pub services: Services,
     pub device: Device,
-    pub seat: Seat,
-    pub hardware: Removable<Hardware>,
+    pub slot: SlotClaim,
+    pub hardware: Revocable<Hardware>,
     dma: DmaEnabler,
     pub service: WorkItem,
-    pub requests: Requests,
-    pub children: Children,
+    reporter: Arc<ReporterWake>,
+    handles: Arc<Wakers>,
+    pub children: ChildWake,
 }
 
 impl Host {
-    pub fn new(services: &Services, device: Device, flags: StatFlags) -> Result<Self> {
+    pub fn new(
+        passive: &Passive,
+        device: &Device,
+        flags: StatFlags,
+        reporter: Arc<ReporterWake>,
+        handles: Arc<Wakers>,
+    ) -> Result<Self> {
         Ok(Self {
-            services: services.clone(),
-            device,
-            seat: Seat::new(flags),
-            hardware: Removable::empty(),
-            dma: DmaEnabler::new(device)?,
-            service: WorkItem::new::<Service>(device)?,
-            requests: Requests::new(device)?,
-            children: Children::new(device)?,
+            device: device.clone(),
+            slot: SlotClaim::new(flags),
+            hardware: Revocable::empty(),
+            dma: DmaEnabler::new(passive, device, MAX_DMA_BYTES)?,
+            service: WorkItem::new(device)?,
+            reporter,
+            handles,
+            children: ChildWake::new(device)?,
         })
     }
 
     /// Tells the debugger and the event log.
-    pub fn report(&self, severity: event_log::Severity, message: Arguments<'_>) {
-        self.speaker()
-            .report(self.device.event_log(), severity, message);
-    }
-
-    fn speaker(&self) -> Speaker {
-        Speaker::Adapter(self.seat.last_slot())
+    pub fn report(&self, severity: log::Severity, message: Arguments<'_>) {
+        log::print(self.slot.last(), Level::Visible, message);
+        self.device
+            .with_event_log(|log| log.write(severity as u32, message));
     }
 }
 
+/// One of the `kmdf` crate's types, as the adapter's traits want it.
+pub struct Nt<T>(T);
+
+/// The adapter's waits cannot fail, so one at a raised IRQL stops the system, as Windows would.
+#[expect(clippy::expect_used)]
+fn passive() -> Passive {
+    Passive::current().expect("a wait above PASSIVE_LEVEL")
+}
+
 impl Platform for Host {
-    type Dma = CommonBuffer;
-    type SpinLock<T: Send> = SpinLock<T>;
-    type WaitLock<T: Send> = WaitLock<T>;
-    type Signal = Event;
+    type Dma = Nt<CommonBuffer>;
+    type SpinLock<T: Send> = Nt<SpinLock<T>>;
+    type WaitLock<T: Send> = Nt<WaitLock<T>>;
+    type Signal = Nt<Event>;
 
-    fn spin_lock<T: Send>(&self, value: T) -> Option<SpinLock<T>> {
-        Some(SpinLock::new(value))
+    fn spin_lock<T: Send>(&self, value: T) -> Option<Self::SpinLock<T>> {
+        Some(Nt(SpinLock::new(value)))
     }
 
-    fn wait_lock<T: Send>(&self, value: T) -> Option<WaitLock<T>> {
-        WaitLock::new(value).ok()
+    fn wait_lock<T: Send>(&self, value: T) -> Option<Self::WaitLock<T>> {
+        WaitLock::new(value).map(Nt)
     }
 
-    fn signal(&self) -> Option<Event> {
-        Event::new().ok()
+    fn signal(&self) -> Option<Self::Signal> {
+        Event::new().map(Nt)
     }
 
-    fn allocate_dma(&self, bytes: usize) -> Option<CommonBuffer> {
-        self.dma.allocate(bytes).ok()
+    fn allocate_dma(&self, bytes: usize) -> Option<Self::Dma> {
+        self.dma.allocate(&Passive::current()?, bytes).ok().map(Nt)
     }
 
     fn read_register(&self, bar: Bar, offset: usize) -> u32 {
@@ -124,7 +130,7 @@ impl Platform for Host {
     }
 
     fn sleep(&self, duration: Duration) {
-        time::sleep(duration);
+        passive().sleep(duration);
     }
 
     fn stall(&self, duration: Duration) {
@@ -133,30 +139,27 @@ impl Platform for Host {
 
     fn log(&self, severity: Severity, message: Arguments<'_>) {
         match severity {
-            Severity::Failure => self.report(event_log::Severity::Error, message),
-            Severity::Notice => self.speaker().say(Level::Visible, message),
-            Severity::Debug => self.speaker().say(Level::Hidden, message),
+            Severity::Failure => self.report(log::Severity::Error, message),
+            Severity::Notice => log::print(self.slot.last(), Level::Visible, message),
+            Severity::Debug => log::print(self.slot.last(), Level::Hidden, message),
         }
     }
 
     fn print(&self, text: &str) {
-        debugger::print(Level::Visible, text.as_bytes());
+        DEBUGGER.print(Level::Visible, text.as_bytes());
     }
 
     #[inline]
     fn trace_flags(&self) -> Option<StatFlags> {
         // Without a slot the tracer records nothing, so one load can serve both cases.
-        Some(self.seat.live_flags())
+        Some(self.slot.live_flags())
     }
 
     fn trace_recorded(&self, has_readers: bool) {
-        // Otherwise every traced packet would retry the requests that wait for MADs.
         if has_readers {
-            self.requests.wake();
+            self.handles.wake(Topic::Records);
         }
-        // Either the reporter sees the record, or this sees that it wants waking.
-        fence(SeqCst);
-        self.services.reporter.wake();
+        self.reporter.recorded();
     }
 
     fn request_service(&self) {
@@ -164,44 +167,46 @@ impl Platform for Host {
     }
 
     fn request_restart(&self) {
-        self.device.fail_and_restart();
+        self.device.set_failed(Recovery::Restart);
     }
 
     fn notify(&self, client: ClientSlot) {
         if !self.children.notify(client) {
-            self.requests.wake();
+            self.handles.wake(Topic::Client(client));
         }
     }
 }
 
-impl DmaBuffer for CommonBuffer {
+impl DmaBuffer for Nt<CommonBuffer> {
     fn bus_address(&self) -> u64 {
-        self.bus_address()
+        self.0.bus_address()
     }
 
     fn words(&self) -> &[AtomicU32] {
-        self.words()
+        self.0.words()
     }
 }
 
-impl<T: Send> Lock<T> for SpinLock<T> {
+impl<T: Send> Lock<T> for Nt<SpinLock<T>> {
+    #[allow(unsafe_code)]
     fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        self.with(action)
+        // SAFETY: only the portable crates call this, and they have no `Passive`.
+        unsafe { self.0.with_unchecked(action) }
     }
 }
 
-impl<T: Send> Lock<T> for WaitLock<T> {
+impl<T: Send> Lock<T> for Nt<WaitLock<T>> {
     fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        self.with(action)
+        self.0.with(&passive(), action)
     }
 }
 
-impl Signal for Event {
+impl Signal for Nt<Event> {
     fn raise(&self) {
-        self.set();
+        self.0.set();
     }
 
     fn wait(&self, limit: Duration) {
-        self.wait(Some(limit));
+        self.0.wait(&passive(), Some(limit));
     }
 }

@@ -1,37 +1,31 @@
 //! Messages for the debugger and the event log.
 
-use core::fmt::{self, Arguments};
+use core::fmt::Arguments;
 
-use crate::nt::debugger::{self, Level};
-use crate::nt::event_log::{EventLog, Severity};
+use kmdf::nt::debugger::{Debugger, Level};
+use kmdf::nt::image::DriverObject;
+use wdk_sys::_DPFLTR_TYPE::DPFLTR_IHVNETWORK_ID;
 
-/// Who speaks.
+pub const DEBUGGER: Debugger = Debugger(DPFLTR_IHVNETWORK_ID);
+
+/// The identifiers in the image's message table.
 #[derive(Clone, Copy)]
-pub enum Speaker {
-    Driver,
-    /// An adapter, by the slot that it holds or last held.
-    Adapter(Option<usize>),
+#[repr(u32)]
+pub enum Severity {
+    Error = 0xc007_0001,
+    Warning = 0x8007_0002,
 }
 
-impl fmt::Display for Speaker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Driver => f.write_str("mlx4_bus:"),
-            Self::Adapter(Some(slot)) => write!(f, "mlx4_bus[{slot}]"),
-            Self::Adapter(None) => f.write_str("mlx4_bus[-]"),
-        }
-    }
+/// Tells the debugger and the event log, on behalf of the driver as a whole.
+pub fn report(driver: DriverObject, severity: Severity, message: Arguments<'_>) {
+    DEBUGGER.print_line(Level::Visible, format_args!("mlx4_bus: {message}"));
+    driver.event_log().write(severity as u32, message);
 }
 
-impl Speaker {
-    /// Tells the debugger.
-    pub fn say(self, level: Level, message: Arguments<'_>) {
-        debugger::print_line(level, format_args!("{self} {message}"));
-    }
-
-    /// Tells the debugger and the event log.
-    pub fn report(self, log: EventLog, severity: Severity, message: Arguments<'_>) {
-        self.say(Level::Visible, message);
-        log.write(severity, message);
+/// Tells the debugger, on behalf of the adapter that holds or last held `slot`.
+pub fn print(slot: Option<usize>, level: Level, message: Arguments<'_>) {
+    match slot {
+        Some(slot) => DEBUGGER.print_line(level, format_args!("mlx4_bus[{slot}] {message}")),
+        None => DEBUGGER.print_line(level, format_args!("mlx4_bus[-] {message}")),
     }
 }

@@ -1,33 +1,30 @@
 //! The one thread that takes every adapter's records to the debugger and to ETW.
 
 use alloc::vec::Vec;
-use core::ptr;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
 
+use kmdf::nt::crash_dump::{CrashDump, DumpSource};
+use kmdf::nt::debugger::Level;
+use kmdf::nt::{guid, time};
+use kmdf::sync::WaitLock;
+use kmdf::{Arc, Error, Passive, Result, shared};
+use mlx4_adapter::Adapter;
 use mlx4_stats::AdapterCounter;
 use mlx4_trace::{Debugger, PrintQueue, Printer, Step};
 
-use crate::device::DeviceContext;
 use crate::etw::{self, Follower};
-use crate::nt::crash_dump::CrashDump;
-use crate::nt::debugger::{self, Level};
-use crate::nt::event::Event;
-use crate::nt::shared::Shared;
-use crate::nt::status::{Failure, Result};
-use crate::nt::thread::Run;
-use crate::nt::{guid, time};
-use crate::wdf::wait_lock::WaitLock;
+use crate::host::Host;
+use crate::log::DEBUGGER;
+use crate::wake::ReporterWake;
 
 /// Names ring 0 in a crash dump. Each needs its own, since a debugger reads only a tag's first block.
 const FIRST_RING_TAG: u128 = 0x3e8c51d7_0b94_4a26_8f73_d15a9c6e0000;
 
 pub struct Reporter {
     state: WaitLock<State>,
-    event: Event,
-    /// The thread wants the event set for the next record.
-    armed: AtomicBool,
+    pub wake: Arc<ReporterWake>,
     stopping: AtomicBool,
 }
 
@@ -38,18 +35,25 @@ struct State {
 
 /// One adapter's ring, and those in the driver who read it.
 struct Source {
-    device: Shared<DeviceContext>,
+    adapter: Arc<Adapter<Host>>,
     /// The lowest that was free when the adapter was added. Unlike a slot, it outlasts sleep.
     number: u32,
     queue: PrintQueue,
     follower: Follower,
-    _crash_dump: CrashDump<DeviceContext>,
+    _crash_dump: CrashDump<DumpedRing>,
+}
+
+struct DumpedRing(Arc<Adapter<Host>>);
+
+impl DumpSource for DumpedRing {
+    fn prepare(&self) -> &[AtomicU64] {
+        self.0.tracer().ring_memory()
+    }
 }
 
 impl Source {
     fn count_losses(&mut self) {
-        self.device
-            .adapter
+        self.adapter
             .statistics()
             .add(AdapterCounter::TraceRecordsLost, self.queue.take_lost());
     }
@@ -57,34 +61,37 @@ impl Source {
 
 impl Reporter {
     pub fn new() -> Result<Self> {
-        let printer = Printer::new().map_err(|_| Failure::no_memory("allocating the printer"))?;
+        let printer = Printer::new().map_err(|_| Error::no_memory("allocating the printer"))?;
         Ok(Self {
             state: WaitLock::new(State {
                 printer,
                 sources: Vec::new(),
-            })?,
-            event: Event::new()?,
-            armed: AtomicBool::new(false),
+            })
+            .ok_or(Error::no_memory("creating a lock"))?,
+            wake: shared(ReporterWake::new()?)?,
             stopping: AtomicBool::new(false),
         })
     }
 
-    /// Starts to report an adapter's records, and puts its ring in crash dumps. `PASSIVE_LEVEL`.
+    /// Starts to report an adapter's records, and puts its ring in crash dumps.
     #[inline(never)]
-    pub fn add(&self, device: &Shared<DeviceContext>) -> Result {
-        let no_memory = |_| Failure::no_memory("allocating the print queue");
-        let tracer = device.adapter.tracer();
+    pub fn add(&self, passive: &Passive, adapter: &Arc<Adapter<Host>>) -> Result {
+        let no_memory = |_| Error::no_memory("allocating the print queue");
+        let tracer = adapter.tracer();
         let queue = PrintQueue::new(tracer).map_err(no_memory)?;
-        self.state.with(|State { sources, .. }| {
+        self.state.with(passive, |State { sources, .. }| {
             sources.try_reserve(1).map_err(no_memory)?;
             let is_free = |&number: &u32| sources.iter().all(|source| source.number != number);
             let number = (0..u32::MAX).find(is_free).unwrap_or_default();
-            let _crash_dump =
-                CrashDump::register(device.clone(), guid(FIRST_RING_TAG + u128::from(number)))?;
+            let _crash_dump = CrashDump::register(
+                c"mlx4_bus",
+                guid(FIRST_RING_TAG + u128::from(number)),
+                DumpedRing(adapter.clone()),
+            )?;
             let mut follower = Follower::default();
             follower.follow_sessions(tracer);
             sources.push(Source {
-                device: device.clone(),
+                adapter: adapter.clone(),
                 number,
                 queue,
                 follower,
@@ -94,11 +101,11 @@ impl Reporter {
         })
     }
 
-    /// Reports what is left of an adapter's records, and lets go of it. `PASSIVE_LEVEL`.
-    pub fn remove(&self, device: &DeviceContext) {
-        let tracer = device.adapter.tracer();
-        self.state.with(|State { printer, sources }| {
-            let is_leaving = |source: &Source| ptr::eq(&*source.device, device);
+    /// Reports what is left of an adapter's records, and lets go of it.
+    pub fn remove(&self, passive: &Passive, adapter: &Arc<Adapter<Host>>) {
+        let tracer = adapter.tracer();
+        self.state.with(passive, |State { printer, sources }| {
+            let is_leaving = |source: &Source| Arc::ptr_eq(&source.adapter, adapter);
             if let Some(source) = sources.iter_mut().find(|source| is_leaving(source)) {
                 source.follower.finish(tracer);
                 printer.drain(tracer, &mut source.queue, &mut KernelDebugger);
@@ -110,39 +117,29 @@ impl Reporter {
         });
     }
 
-    /// Turns recording on or off as ETW sessions come and go. `PASSIVE_LEVEL`.
-    pub fn follow_etw_sessions(&self) {
-        self.state.with(|state| {
+    /// Turns recording on or off as ETW sessions come and go.
+    pub fn follow_etw_sessions(&self, passive: &Passive) {
+        self.state.with(passive, |state| {
             for source in &mut state.sources {
-                source
-                    .follower
-                    .follow_sessions(source.device.adapter.tracer());
+                source.follower.follow_sessions(source.adapter.tracer());
             }
         });
-        self.event.set();
-    }
-
-    /// Says that a ring has a new record. A full barrier must lie between the two.
-    pub fn wake(&self) {
-        // All adapters share the flag, so they write it only when the thread is waiting.
-        if self.armed.load(SeqCst) && self.armed.swap(false, SeqCst) {
-            self.event.set();
-        }
+        self.wake.now();
     }
 
     /// Ends the thread.
     pub fn stop(&self) {
         self.stopping.store(true, SeqCst);
-        self.event.set();
+        self.wake.now();
     }
 
-    /// Does a little for each adapter, and returns the most urgent of their needs.
-    fn step(&self) -> Step {
-        self.state.with(|State { printer, sources }| {
+    /// Reports a few records of each adapter, and returns the most urgent `Step` among them.
+    fn step(&self, passive: &Passive) -> Step {
+        self.state.with(passive, |State { printer, sources }| {
             let mut next = Step::Idle;
             let mut served = None;
             for (index, source) in sources.iter_mut().enumerate() {
-                let tracer = source.device.adapter.tracer();
+                let tracer = source.adapter.tracer();
                 if source.follower.write_some(tracer) {
                     next = Step::Again;
                 }
@@ -161,12 +158,11 @@ impl Reporter {
             next
         })
     }
-}
 
-impl Run for Reporter {
-    fn run(&self) {
+    /// The body of the thread.
+    pub fn run(&self, passive: &Passive) {
         while !self.stopping.load(SeqCst) {
-            let (limit, wants_records) = match self.step() {
+            let (limit, wants_records) = match self.step(passive) {
                 Step::Again => continue,
                 // Only the debugger is paced.
                 Step::Rest(nanos) => (Some(nanos), etw::has_listeners()),
@@ -174,10 +170,10 @@ impl Run for Reporter {
                 Step::Idle => (None, true),
             };
             // A record from just before the arming woke nobody, so look once more.
-            if wants_records && !self.armed.swap(true, SeqCst) {
+            if wants_records && !self.wake.arm() {
                 continue;
             }
-            self.event.wait(limit.map(Duration::from_nanos));
+            self.wake.wait(passive, limit.map(Duration::from_nanos));
         }
     }
 }
@@ -190,6 +186,6 @@ impl Debugger for KernelDebugger {
     }
 
     fn print(&mut self, text: &str) {
-        debugger::print(Level::Visible, text.as_bytes());
+        DEBUGGER.print(Level::Visible, text.as_bytes());
     }
 }

@@ -1,15 +1,13 @@
-//! The values under `Parameters`. No failure here stops the driver. `PASSIVE_LEVEL`.
+//! The values under `Parameters`. No failure here stops the driver.
 
+use kmdf::nt::image::DriverObject;
+use kmdf::sync::SpinLock;
+use kmdf::wdf::registry::{Key, Value};
+use kmdf::{Passive, Result, nt};
 use mlx4_trace::{Setting, SettingError, Settings, StatFlags};
 use wdk_sys::STATUS_OBJECT_NAME_NOT_FOUND;
 
-use crate::log::Speaker;
-use crate::nt::event_log::{EventLog, Severity};
-use crate::nt::spin_lock::SpinLock;
-use crate::nt::status::Result;
-use crate::wdf::driver::Driver;
-use crate::wdf::registry::{Key, Value};
-use crate::{nt, stat};
+use crate::log::{Severity, report};
 
 /// Room for any number as text, with plenty of spaces around it.
 const LONGEST_VALUE: usize = 512;
@@ -18,15 +16,14 @@ const LONGEST_VALUE: usize = 512;
 /// every adapter.
 static LAST_ERRORS: SpinLock<[Option<SettingError>; Setting::ALL.len()]> = SpinLock::new([None; _]);
 
-/// Reads every value, reports the bad ones and shows the result in `g_stat`.
+/// Reads every value, and reports the bad ones.
 ///
 /// The affinity in the result names only active processors.
 #[inline(never)]
-pub fn load(driver: Driver, log: EventLog) -> Settings {
-    let warn =
-        |message: core::fmt::Arguments<'_>| Speaker::Driver.report(log, Severity::Warning, message);
+pub fn load(passive: &Passive, driver: DriverObject) -> Settings {
+    let warn = |message: core::fmt::Arguments<'_>| report(driver, Severity::Warning, message);
     let mut settings = Settings::DEFAULT;
-    let key = open(driver).unwrap_or_else(|failure| {
+    let key = open(passive).unwrap_or_else(|failure| {
         warn(format_args!("{failure}; using the default settings"));
         None
     });
@@ -39,28 +36,29 @@ pub fn load(driver: Driver, log: EventLog) -> Settings {
             warn(format_args!("{error}"));
         }
     }
-    stat::show_settings(&settings);
     settings
 }
 
 /// What `StatFlags` in the registry says now.
-pub fn stat_flags(driver: Driver) -> StatFlags {
+pub fn stat_flags() -> StatFlags {
     let mut settings = Settings::DEFAULT;
-    if let Ok(Some(key)) = open(driver) {
+    if let Some(passive) = Passive::current()
+        && let Ok(Some(key)) = open(&passive)
+    {
         let _left_to_the_next_load = read(&key, Setting::StatFlags, &mut settings);
     }
     settings.stat_flags
 }
 
-fn open(driver: Driver) -> Result<Option<Key>> {
-    match Key::parameters(driver) {
+fn open(passive: &Passive) -> Result<Option<Key<'_>>> {
+    match Key::parameters(passive) {
         Err(failure) if failure.status == STATUS_OBJECT_NAME_NOT_FOUND => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
 fn read(
-    key: &Key,
+    key: &Key<'_>,
     setting: Setting,
     settings: &mut Settings,
 ) -> core::result::Result<(), SettingError> {

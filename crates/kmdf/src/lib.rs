@@ -18,9 +18,18 @@ extern crate alloc;
 
 pub mod allocator;
 mod irql;
+#[cfg(windows)]
+pub mod nt;
 pub mod sync;
 #[cfg_attr(windows, path = "sys/kernel.rs")]
 #[cfg_attr(not(windows), path = "sys/hosted.rs")]
 mod sys;
+#[cfg(windows)]
+pub mod wdf;
 
 pub use irql::{Passive, above_dispatch};
+#[cfg(windows)]
+pub use nt::error::{Error, Result, boxed, check, shared, status_of};
+pub use triomphe::Arc;
+#[cfg(windows)]
+pub use wdk_sys;

@@ -1,7 +1,7 @@
 //! What the driver remembers about an open handle.
 
 use mlx4_abi::ioctl::Error;
-use mlx4_adapter::{Adapter, ClientId, Lock, Platform};
+use mlx4_adapter::{Adapter, ClientId, ClientSlot, Lock, Platform};
 
 use crate::failure::Failure;
 use crate::trace::Reader;
@@ -38,6 +38,12 @@ impl<P: Platform> Session<P> {
         if let Some(reader) = reader {
             reader.detach(adapter.tracer());
         }
+    }
+
+    /// What can end the wait of its requests: its client's events, and whether new records can.
+    pub fn waits_for(&self) -> (Option<ClientSlot>, bool) {
+        self.state
+            .with(|state| (state.client.map(ClientId::slot), state.reader.is_some()))
     }
 
     /// Runs `action` under the spin lock, unless the handle has closed.

@@ -13,15 +13,16 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use ib_mad::Mad;
+use kmdf::nt::guid;
+use kmdf::wdf::child::Exporter;
+use kmdf::{Passive, boxed};
 use mlx4_abi::bus::{self as c, PortInterface, Status, status};
 use mlx4_adapter::{Adapter, ClientId, Error, SendRequest, State};
 use wdk_sys::GUID;
 
-use super::{Connection, Port, convert};
+use super::connection::{Callback, Connection, Port};
+use super::convert;
 use crate::host::Host;
-use crate::nt::guid;
-use crate::nt::shared::try_box;
-use crate::wdf::child::Exporter;
 
 /// What the `context` of an interface points to.
 struct Counted {
@@ -53,25 +54,12 @@ unsafe impl Exporter for Port {
         set_notify,
     };
 
-    fn connect(&self) -> crate::nt::status::Result<*mut c_void> {
+    fn connect(&self, _: &Passive) -> kmdf::Result<*mut c_void> {
         let counted = Counted {
             references: AtomicUsize::new(0),
             connection: Connection::open(self)?,
         };
-        Ok(Box::into_raw(try_box(counted)?).cast())
-    }
-}
-
-/// A child's callback and its argument.
-pub struct Callback(unsafe extern "C" fn(*mut c_void), *mut c_void);
-
-// SAFETY: the contract lets any thread make the call.
-unsafe impl Send for Callback {}
-
-impl Callback {
-    pub fn call(&self) {
-        // SAFETY: the child keeps the callback valid until it withdraws it.
-        unsafe { self.0(self.1) };
+        Ok(Box::into_raw(boxed(counted)?).cast())
     }
 }
 

@@ -13,7 +13,7 @@ use crate::host::{Host, State};
 use crate::{Irql, cpu};
 
 /// How long anything but a system thread may wait. KMDF's verifier allows a callback 60 s.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// How many turns the tasks may take without the machine once falling idle.
 const MOST_TURNS: u64 = if cfg!(test) { 100_000 } else { 20_000_000 };
 
@@ -279,20 +279,20 @@ impl Host {
         what: &str,
         mut done: impl FnMut(&mut State) -> Step<bool>,
     ) -> Step<()> {
-        let deadline = self.state().clock.now() + PATIENCE;
+        let deadline = self.state().clock.now() + LONGEST_WAIT;
         while !done(&mut self.state())? {
             let signalled = self.wait(signal, Some(deadline)).await;
             ensure!(
                 signalled,
                 Hang,
-                "still waiting for {what} after {PATIENCE:?}"
+                "still waiting for {what} after {LONGEST_WAIT:?}"
             );
         }
         Ok(())
     }
 
     /// Waits until `done` for as long as it takes: the driver is not to blame for this wait.
-    pub async fn wait_patiently(&self, signal: Signal, mut done: impl FnMut(&mut State) -> bool) {
+    pub async fn wait_unbounded(&self, signal: Signal, mut done: impl FnMut(&mut State) -> bool) {
         while !done(&mut self.state()) {
             self.wait(signal, None).await;
         }

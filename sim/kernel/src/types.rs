@@ -114,6 +114,8 @@ impl RegistryValue {
 pub enum RegistryKey {
     /// The service's `Parameters`.
     Parameters,
+    /// `Control\ComputerName\ActiveComputerName`, with the value `ComputerName`.
+    ActiveComputerName,
 }
 
 /// Something that Plug and Play does to one device.
@@ -298,10 +300,12 @@ pub struct DeviceStatistics {
     pub register_writes: u64,
     /// Bytes of common buffers now.
     pub dma_bytes: usize,
+    /// Of those, the bytes that removed device objects left because the device still held them.
+    pub leaked_dma_bytes: usize,
     /// Runs of the ISR.
     pub interrupts: u64,
     /// The mask of the processors on which the ISR has run since the device was last added.
     pub isr_processors: u64,
-    /// Restarts after `WdfDeviceSetFailed`.
+    /// Restarts after a failure.
     pub restarts: u64,
 }

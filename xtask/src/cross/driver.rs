@@ -103,6 +103,10 @@ impl DriverBuild {
             })
         };
         if self.kit.headers_changed {
+            // Its build script names the headers by their full paths, which a moved folder has lost.
+            for fingerprint in entries(self.output().join(".fingerprint"), "wdk-sys-") {
+                files::remove(&fingerprint)?;
+            }
             // wdk-macros keeps the WDF function signatures here for ever.
             for scratch in entries(self.folder.join("target/driver/build"), "scratch-") {
                 files::remove(&scratch.join("out/wdk_macros_ast_fragments"))?;

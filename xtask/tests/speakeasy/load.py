@@ -23,7 +23,6 @@ STATUS_OBJECT_NAME_NOT_FOUND = 0xC0000034
 HARMLESS = {
     "EtwRegister": 4,
     "EtwSetInformation": 4,
-    "ExInitializeRundownProtection": 1,
     "IoAllocateErrorLogEntry": 2,
     "KeAcquireSpinLockRaiseToDpc": 1,
     "KeReleaseSpinLock": 2,
@@ -46,7 +45,6 @@ class Session:
         module = self.emulator.load_module(path)
         self.emulator.add_api_hook(self.bind, "wdfldr", "WdfVersionBind")
         self.hook("wdfldr", "WdfRegistryQueryValue", 7, self.query_value)
-        self.hook("wdfldr", "WdfWaitLockCreate", 3, lambda _: STATUS_SUCCESS)
         self.hook("ntoskrnl", "ExAllocatePool2", 3, self.allocate)
         self.hook("ntoskrnl", "DbgPrintEx", 5, self.print)
         self.hook("ntoskrnl", "KeQueryGroupAffinity", 1, lambda _: 1)
@@ -78,14 +76,13 @@ class Session:
         return (registers + slots)[:count]
 
     def bind(self, *call: Any) -> int:  # noqa: ANN401
-        """Adds entries to the function table, at the places that Speakeasy's layout gives them."""
+        """Adds an entry to the function table, at the place that Speakeasy's layout gives it."""
         machine, _name, original, arguments = call
         status: int = original(arguments)
         info = machine.mem_cast(wdf.WDF_BIND_INFO(POINTER_SIZE), arguments[2])
         address = machine.read_ptr(info.FuncTable)
         table = machine.mem_cast(wdf.WDFFUNCTIONS(POINTER_SIZE), address)
-        for name in ("WdfRegistryQueryValue", "WdfWaitLockCreate"):
-            setattr(table, f"pfn{name}", machine.add_callback("wdfldr", name))
+        table.pfnWdfRegistryQueryValue = machine.add_callback("wdfldr", "WdfRegistryQueryValue")
         machine.mem_write(address, table.get_bytes())
         return status
 

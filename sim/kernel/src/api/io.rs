@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::Kernel;
 use super::runner::{Machine, Pending, Skip};
 use crate::memory::Purpose;
-use crate::scheduler::PATIENCE;
+use crate::scheduler::LONGEST_WAIT;
 use crate::wdf::device::Device;
 use crate::wdf::{Ioctl, Ticket};
 use crate::{Child, Completion, DeviceId, Error, Guid, Irql, Result, Status, cpu, functions};
@@ -241,13 +241,16 @@ impl Request {
             self.ticket.outcome.wait();
         } else {
             let done = || self.ticket.outcome.get().is_some();
-            runner.run_until(Skip::Always, Some(self.kernel.now() + PATIENCE), done)?;
+            runner.run_until(Skip::Always, Some(self.kernel.now() + LONGEST_WAIT), done)?;
         }
         let completion = self
             .completion()
             .map_or_else(|| self.poll(), |done| Ok(Some(done)))?;
-        completion
-            .ok_or_else(|| Error::Usage(format!("the request is still pending after {PATIENCE:?}")))
+        completion.ok_or_else(|| {
+            Error::Usage(format!(
+                "the request is still pending after {LONGEST_WAIT:?}"
+            ))
+        })
     }
 
     /// `CancelIoEx`.

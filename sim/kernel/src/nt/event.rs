@@ -6,7 +6,7 @@ use super::read_timeout;
 use crate::error::{Step, ensure};
 use crate::functions::{Call, Function, SUCCESS, blocking, status};
 use crate::host::{Host, State};
-use crate::scheduler::{PATIENCE, Signal};
+use crate::scheduler::{LONGEST_WAIT, Signal};
 use crate::{Irql, Status, memory};
 
 const SYNCHRONIZATION_EVENT: u8 = 1;
@@ -85,7 +85,7 @@ impl Host {
     pub async fn wait_with_timeout(&self, signal: Signal, timeout: Option<Duration>) -> Step<bool> {
         let (deadline, limited) = {
             let mut state = self.state();
-            let limit = (!state.scheduler.task().thread.is_system_thread).then_some(PATIENCE);
+            let limit = (!state.scheduler.task().thread.is_system_thread).then_some(LONGEST_WAIT);
             let time = timeout.into_iter().chain(limit).min();
             (
                 time.map(|time| state.clock.tick_after(time)),
@@ -96,7 +96,7 @@ impl Host {
         ensure!(
             signalled || !limited,
             Hang,
-            "still waiting after {PATIENCE:?}"
+            "still waiting after {LONGEST_WAIT:?}"
         );
         Ok(signalled)
     }

@@ -1,4 +1,4 @@
-//! Spin locks and rundown protection.
+//! Spin locks, critical regions and rundown protection.
 
 use crate::error::{Step, ensure};
 use crate::functions::{Call, Function, SUCCESS, blocking};
@@ -9,7 +9,29 @@ use crate::{Irql, memory};
 /// An `EX_RUNDOWN_REF` holds twice its count, and this bit once rundown has begun.
 const RUNDOWN_ACTIVE: u64 = 1;
 
+/// Stands for a critical region among the locks that a thread holds.
+const CRITICAL_REGION: (u64, Irql) = (0, Irql::PASSIVE);
+
 pub const FUNCTIONS: &[Function] = &[
+    Function::new("KeGetCurrentIrql", Irql::HIGH, |state, _| {
+        Ok(state.scheduler.task().irql.0.into())
+    }),
+    Function::new("KeEnterCriticalRegion", Irql::APC, |state, _| {
+        state.scheduler.task().thread.locks.push(CRITICAL_REGION);
+        SUCCESS
+    }),
+    Function::new("KeLeaveCriticalRegion", Irql::APC, |state, _| {
+        let locks = &mut state.scheduler.task().thread.locks;
+        let entered = locks
+            .extract_if(.., |&mut held| held == CRITICAL_REGION)
+            .next();
+        ensure!(
+            entered.is_some(),
+            Lock,
+            "this thread is in no critical region"
+        );
+        SUCCESS
+    }),
     blocking!(
         "KeAcquireSpinLockRaiseToDpc",
         Irql::DISPATCH,

@@ -8,7 +8,7 @@ use super::Node;
 use crate::Status;
 use crate::error::{Step, broken, ensure};
 use crate::host::{Host, State};
-use crate::scheduler::PATIENCE;
+use crate::scheduler::LONGEST_WAIT;
 use crate::wdf::device::Device;
 use crate::wdf::driver::Driver;
 
@@ -83,9 +83,9 @@ impl Host {
             .await?;
         let took = self.state().clock.now() - began;
         ensure!(
-            took <= PATIENCE,
+            took <= LONGEST_WAIT,
             Hang,
-            "{name} took {took:?}, and may take {PATIENCE:?}"
+            "{name} took {took:?}, and may take {LONGEST_WAIT:?}"
         );
         Ok(status)
     }

@@ -67,7 +67,7 @@ impl State {
 impl Host {
     async fn with_loader<T>(&self, work: impl AsyncFnOnce() -> Step<T>) -> Step<T> {
         let take = |state: &mut State| !std::mem::replace(&mut state.loader_busy, true);
-        self.wait_patiently(Signal::Driver, take).await;
+        self.wait_unbounded(Signal::Driver, take).await;
         let result = work().await;
         let mut state = self.state();
         state.loader_busy = false;

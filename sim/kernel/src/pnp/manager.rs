@@ -67,7 +67,7 @@ impl Host {
         slot: usize,
         work: impl AsyncFnOnce(DeviceState) -> Result<()>,
     ) -> Result<()> {
-        self.wait_patiently(Signal::Slot(slot), |state| !state.slots[slot].history.busy)
+        self.wait_unbounded(Signal::Slot(slot), |state| !state.slots[slot].history.busy)
             .await;
         let before = self.state().slots[slot].state();
         self.state().slots[slot].history.busy = true;
@@ -230,7 +230,7 @@ impl Host {
             return self.remove_and_restart(slot, restart).await;
         }
         self.state().spawn(async move |host| {
-            host.wait_patiently(Signal::Slot(slot), |state| {
+            host.wait_unbounded(Signal::Slot(slot), |state| {
                 state.slots[slot].node.handles == 0
             })
             .await;

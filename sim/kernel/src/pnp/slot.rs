@@ -65,6 +65,11 @@ impl Slot {
         self.link.granted_message.is_some()
     }
 
+    /// Whether the device may still use this range of bus addresses.
+    pub fn holds(&self, bus_address: u64, length: usize) -> bool {
+        self.device.holds(bus_address, length).is_some()
+    }
+
     /// Takes a common buffer away from the device, which must have let go of it.
     pub fn unmap_dma(&mut self, bus_address: u64) -> Step<()> {
         let length = self.link.dma.unmap(bus_address);

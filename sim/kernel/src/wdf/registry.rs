@@ -1,4 +1,4 @@
-//! The service's `Parameters` key.
+//! The registry: the service's `Parameters` key, and the computer's name.
 
 use super::driver::Driver;
 use super::object::Kind;
@@ -9,8 +9,13 @@ use crate::{Irql, RegistryKey, Status, memory};
 
 /// `KEY_READ` and `GENERIC_READ`. Driver isolation makes `Parameters` read-only.
 const READ_ACCESS: u32 = 0x0002_0019 | 0x8000_0000;
+const ACTIVE_COMPUTER_NAME: &str =
+    r"\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ActiveComputerName";
 
 pub const FUNCTIONS: &[Function] = &[
+    Function::new("WdfRegistryOpenKey", Irql::PASSIVE, open_path)
+        .wdf(229)
+        .allocates(),
     Function::new("WdfDriverOpenParametersRegistryKey", Irql::PASSIVE, open)
         .wdf(119)
         .allocates(),
@@ -29,13 +34,30 @@ impl Kind for Key {
 
 fn open(state: &mut State, call: &Call) -> Step<u64> {
     state.wdf.get::<Driver>(call.arg(0))?;
+    open_key(state, call, RegistryKey::Parameters, 1)
+}
+
+fn open_path(state: &mut State, call: &Call) -> Step<u64> {
     ensure!(
-        call.u32(1) & !READ_ACCESS == 0,
-        Parameter,
-        "a driver may only read its Parameters"
+        call.arg(0) == 0,
+        Unimplemented,
+        "the host lacks paths below an open key"
     );
-    let handle = state.create_loose_object(Key(RegistryKey::Parameters), call, call.arg(2))?;
-    memory::write_u64(call.arg(3), handle).and(SUCCESS)
+    if !memory::read_unicode_string(call.arg(1))?.eq_ignore_ascii_case(ACTIVE_COMPUTER_NAME) {
+        return status(Status::OBJECT_NAME_NOT_FOUND);
+    }
+    open_key(state, call, RegistryKey::ActiveComputerName, 2)
+}
+
+/// The arguments from `access` on are the access mask, the attributes and the place for the handle.
+fn open_key(state: &mut State, call: &Call, key: RegistryKey, access: usize) -> Step<u64> {
+    ensure!(
+        call.u32(access) & !READ_ACCESS == 0,
+        Parameter,
+        "a driver may only read this key"
+    );
+    let handle = state.create_loose_object(Key(key), call, call.arg(access + 1))?;
+    memory::write_u64(call.arg(access + 2), handle).and(SUCCESS)
 }
 
 async fn close(host: &Host, call: &Call<'_>) -> Step<u64> {

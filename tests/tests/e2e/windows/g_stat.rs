@@ -131,7 +131,7 @@ fn a_failed_start_and_a_surprise_removal_leak_no_slot() -> Result<()> {
     for function in [
         "WdfInterruptCreate",
         "MmMapIoSpaceEx",
-        "WdfCommonBufferCreateWithConfig",
+        "AllocateCommonBuffer",
         "WdfFdoAddStaticChild",
     ] {
         machine.kernel().inject(Fault::Function(function, 1));

@@ -22,15 +22,13 @@ fn find(file: &[u8], text: &[u8]) -> usize {
 fn a_broken_rule_names_the_drivers_functions() {
     let machine = Machine::builder().start().unwrap();
     let child = machine.adapter(0).child_driver(1).unwrap();
-    let out = machine.kernel().allocate(64);
-    let routine = offset_of!(PortInterface, allocate_buffer);
-    assert!(child.call_raw(Irql::DEVICE, routine, &[4096, out]).is_err());
+    let out = machine.kernel().allocate(256);
+    let routine = offset_of!(PortInterface, query_port);
+    assert!(child.call_raw(Irql::DEVICE, routine, &[out]).is_err());
     let violation = machine.kernel().violation().unwrap();
     assert_eq!(violation.rule, Rule::Irql);
     let named = |frame: &String| {
-        frame.starts_with("mlx4_bus::")
-            && frame.contains("allocate_buffer")
-            && frame.contains(".rs:")
+        frame.starts_with("mlx4_bus::") && frame.contains("query_port") && frame.contains(".rs:")
     };
     assert!(violation.stack.iter().any(named), "{violation}");
 }

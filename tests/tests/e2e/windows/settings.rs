@@ -117,10 +117,13 @@ fn trace_records_sizes_the_ring_within_its_range() -> Result<()> {
 
 #[test]
 fn a_registry_failure_does_not_stop_the_driver() -> Result<()> {
-    // The second open and the sixth query are those of the device add.
+    // The device add reads every value again, after the load.
     for fault in [
         Fault::Function("WdfDriverOpenParametersRegistryKey", 2),
-        Fault::Function("WdfRegistryQueryValue", 6),
+        Fault::Function(
+            "WdfRegistryQueryValue",
+            mlx4_trace::Setting::ALL.len() as u64 + 1,
+        ),
     ] {
         let machine = Machine::builder().set("StatFlags", 0x7f).build()?;
         machine.kernel().inject(fault);

@@ -50,7 +50,7 @@ typedef struct _WDF_QUERY_INTERFACE_CONFIG {
 typedef struct _WDF_FILEOBJECT_CONFIG {
     ULONG Size;
     PFN_WDF_DEVICE_FILE_CREATE EvtDeviceFileCreate;
-    PFN_WDF_UNUSED EvtFileClose;
+    PFN_WDF_FILE_CLOSE EvtFileClose;
     PFN_WDF_FILE_CLEANUP EvtFileCleanup;
     WDF_TRI_STATE AutoForwardCleanupClose;
     WDF_FILEOBJECT_CLASS FileObjectClass;
@@ -185,8 +185,3 @@ typedef struct _WDF_DMA_ENABLER_CONFIG {
     ULONG WdmDmaVersionOverride;
     ULONG Flags;
 } WDF_DMA_ENABLER_CONFIG, *PWDF_DMA_ENABLER_CONFIG;
-
-typedef struct _WDF_COMMON_BUFFER_CONFIG {
-    ULONG Size;
-    ULONG AlignmentRequirement;
-} WDF_COMMON_BUFFER_CONFIG, *PWDF_COMMON_BUFFER_CONFIG;

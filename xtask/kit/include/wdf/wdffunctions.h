@@ -2,8 +2,6 @@
 #pragma once
 
 typedef enum _WDFFUNCENUM {
-    WdfCommonBufferGetAlignedVirtualAddressTableIndex = 22,
-    WdfCommonBufferGetAlignedLogicalAddressTableIndex = 23,
     WdfDeviceWdmGetDeviceObjectTableIndex = 31,
     WdfDeviceInitFreeTableIndex = 54,
     WdfDeviceInitSetPnpPowerEventCallbacksTableIndex = 55,
@@ -25,11 +23,12 @@ typedef enum _WDFFUNCENUM {
     WdfFileObjectGetDeviceTableIndex = 139,
     WdfInterruptCreateTableIndex = 141,
     WdfInterruptQueueDpcForIsrTableIndex = 142,
-    WdfInterruptGetDeviceTableIndex = 151,
     WdfIoQueueCreateTableIndex = 152,
     WdfIoQueueGetDeviceTableIndex = 157,
     WdfIoQueueRetrieveNextRequestTableIndex = 158,
     WdfIoQueueRetrieveRequestByFileObjectTableIndex = 159,
+    WdfDeviceMiniportCreateTableIndex = 200,
+    WdfDriverMiniportUnloadTableIndex = 201,
     WdfObjectGetTypedContextWorkerTableIndex = 202,
     WdfObjectDeleteTableIndex = 208,
     WdfPdoInitAllocateTableIndex = 210,
@@ -40,6 +39,7 @@ typedef enum _WDFFUNCENUM {
     WdfPdoInitSetDefaultLocaleTableIndex = 217,
     WdfPdoInitAssignRawDeviceTableIndex = 218,
     WdfDeviceAddQueryInterfaceTableIndex = 228,
+    WdfRegistryOpenKeyTableIndex = 229,
     WdfRegistryCloseTableIndex = 231,
     WdfRegistryQueryValueTableIndex = 235,
     WdfRequestCompleteWithInformationTableIndex = 265,
@@ -50,21 +50,16 @@ typedef enum _WDFFUNCENUM {
     WdfRequestForwardToIoQueueTableIndex = 281,
     WdfCmResourceListGetCountTableIndex = 304,
     WdfCmResourceListGetDescriptorTableIndex = 305,
-    WdfWaitLockCreateTableIndex = 312,
-    WdfWaitLockAcquireTableIndex = 313,
-    WdfWaitLockReleaseTableIndex = 314,
     WdfSpinLockCreateTableIndex = 315,
     WdfSpinLockAcquireTableIndex = 316,
     WdfSpinLockReleaseTableIndex = 317,
     WdfTimerCreateTableIndex = 318,
     WdfTimerStartTableIndex = 319,
     WdfTimerStopTableIndex = 320,
-    WdfTimerGetParentObjectTableIndex = 321,
     WdfWorkItemCreateTableIndex = 379,
     WdfWorkItemEnqueueTableIndex = 380,
-    WdfWorkItemGetParentObjectTableIndex = 381,
     WdfWorkItemFlushTableIndex = 382,
-    WdfCommonBufferCreateWithConfigTableIndex = 383,
+    WdfDmaEnablerWdmGetDmaAdapterTableIndex = 385,
     WdfInterruptSetExtendedPolicyTableIndex = 389,
     WdfFunctionTableNumEntries = 458,
 } WDFFUNCENUM;
@@ -74,17 +69,6 @@ typedef ULONG (*PFN_WDFCMRESOURCELISTGETCOUNT)(
 
 typedef PCM_PARTIAL_RESOURCE_DESCRIPTOR (*PFN_WDFCMRESOURCELISTGETDESCRIPTOR)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFCMRESLIST List, ULONG Index);
-
-typedef NTSTATUS (*PFN_WDFCOMMONBUFFERCREATEWITHCONFIG)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDMAENABLER DmaEnabler, size_t Length,
-    PWDF_COMMON_BUFFER_CONFIG Config, PWDF_OBJECT_ATTRIBUTES Attributes,
-    WDFCOMMONBUFFER *CommonBuffer);
-
-typedef PHYSICAL_ADDRESS (*PFN_WDFCOMMONBUFFERGETALIGNEDLOGICALADDRESS)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFCOMMONBUFFER CommonBuffer);
-
-typedef PVOID (*PFN_WDFCOMMONBUFFERGETALIGNEDVIRTUALADDRESS)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFCOMMONBUFFER CommonBuffer);
 
 typedef NTSTATUS (*PFN_WDFDEVICEADDQUERYINTERFACE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device,
@@ -118,6 +102,11 @@ typedef VOID (*PFN_WDFDEVICEINITSETPNPPOWEREVENTCALLBACKS)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDFDEVICE_INIT DeviceInit,
     PWDF_PNPPOWER_EVENT_CALLBACKS PnpPowerEventCallbacks);
 
+typedef NTSTATUS (*PFN_WDFDEVICEMINIPORTCREATE)(
+    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver, PWDF_OBJECT_ATTRIBUTES Attributes,
+    PDEVICE_OBJECT DeviceObject, PDEVICE_OBJECT AttachedDeviceObject, PDEVICE_OBJECT Pdo,
+    WDFDEVICE *Device);
+
 typedef VOID (*PFN_WDFDEVICESETBUSINFORMATIONFORCHILDREN)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device, PPNP_BUS_INFORMATION BusInformation);
 
@@ -135,10 +124,16 @@ typedef NTSTATUS (*PFN_WDFDMAENABLERCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device, PWDF_DMA_ENABLER_CONFIG Config,
     PWDF_OBJECT_ATTRIBUTES Attributes, WDFDMAENABLER *DmaEnablerHandle);
 
+typedef PDMA_ADAPTER (*PFN_WDFDMAENABLERWDMGETDMAADAPTER)(
+    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDMAENABLER DmaEnabler, WDF_DMA_DIRECTION DmaDirection);
+
 typedef NTSTATUS (*PFN_WDFDRIVERCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PDRIVER_OBJECT DriverObject,
     PCUNICODE_STRING RegistryPath, PWDF_OBJECT_ATTRIBUTES DriverAttributes,
     PWDF_DRIVER_CONFIG DriverConfig, WDFDRIVER *Driver);
+
+typedef VOID (*PFN_WDFDRIVERMINIPORTUNLOAD)(
+    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver);
 
 typedef NTSTATUS (*PFN_WDFDRIVEROPENPARAMETERSREGISTRYKEY)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver, ACCESS_MASK DesiredAccess,
@@ -160,9 +155,6 @@ typedef PUNICODE_STRING (*PFN_WDFFILEOBJECTGETFILENAME)(
 typedef NTSTATUS (*PFN_WDFINTERRUPTCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device, PWDF_INTERRUPT_CONFIG Configuration,
     PWDF_OBJECT_ATTRIBUTES Attributes, WDFINTERRUPT *Interrupt);
-
-typedef WDFDEVICE (*PFN_WDFINTERRUPTGETDEVICE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFINTERRUPT Interrupt);
 
 typedef BOOLEAN (*PFN_WDFINTERRUPTQUEUEDPCFORISR)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFINTERRUPT Interrupt);
@@ -216,6 +208,10 @@ typedef VOID (*PFN_WDFPDOINITSETDEFAULTLOCALE)(
 typedef VOID (*PFN_WDFREGISTRYCLOSE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFKEY Key);
 
+typedef NTSTATUS (*PFN_WDFREGISTRYOPENKEY)(
+    PWDF_DRIVER_GLOBALS DriverGlobals, WDFKEY ParentKey, PCUNICODE_STRING KeyName,
+    ACCESS_MASK DesiredAccess, PWDF_OBJECT_ATTRIBUTES KeyAttributes, WDFKEY *Key);
+
 typedef NTSTATUS (*PFN_WDFREGISTRYQUERYVALUE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFKEY Key, PCUNICODE_STRING ValueName,
     ULONG ValueLength, PVOID Value, PULONG ValueLengthQueried, PULONG ValueType);
@@ -255,23 +251,11 @@ typedef NTSTATUS (*PFN_WDFTIMERCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDF_TIMER_CONFIG Config,
     PWDF_OBJECT_ATTRIBUTES Attributes, WDFTIMER *Timer);
 
-typedef WDFOBJECT (*PFN_WDFTIMERGETPARENTOBJECT)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFTIMER Timer);
-
 typedef BOOLEAN (*PFN_WDFTIMERSTART)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFTIMER Timer, LONGLONG DueTime);
 
 typedef BOOLEAN (*PFN_WDFTIMERSTOP)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFTIMER Timer, BOOLEAN Wait);
-
-typedef NTSTATUS (*PFN_WDFWAITLOCKACQUIRE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFWAITLOCK Lock, PLONGLONG Timeout);
-
-typedef NTSTATUS (*PFN_WDFWAITLOCKCREATE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, PWDF_OBJECT_ATTRIBUTES LockAttributes, WDFWAITLOCK *Lock);
-
-typedef VOID (*PFN_WDFWAITLOCKRELEASE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFWAITLOCK Lock);
 
 typedef NTSTATUS (*PFN_WDFWORKITEMCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDF_WORKITEM_CONFIG Config,
@@ -281,7 +265,4 @@ typedef VOID (*PFN_WDFWORKITEMENQUEUE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFWORKITEM WorkItem);
 
 typedef VOID (*PFN_WDFWORKITEMFLUSH)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFWORKITEM WorkItem);
-
-typedef WDFOBJECT (*PFN_WDFWORKITEMGETPARENTOBJECT)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFWORKITEM WorkItem);

@@ -5,7 +5,6 @@ typedef HANDLE WDFOBJECT;
 typedef struct WDFDEVICE_INIT *PWDFDEVICE_INIT;
 
 DECLARE_HANDLE(WDFCMRESLIST);
-DECLARE_HANDLE(WDFCOMMONBUFFER);
 DECLARE_HANDLE(WDFDEVICE);
 DECLARE_HANDLE(WDFDMAENABLER);
 DECLARE_HANDLE(WDFDRIVER);
@@ -69,6 +68,7 @@ typedef enum _WDF_FILEOBJECT_CLASS {
     WdfFileObjectWdfCanUseFsContext = 2,
     WdfFileObjectWdfCanUseFsContext2 = 3,
     WdfFileObjectWdfCannotUseFsContexts = 4,
+    WdfFileObjectCanBeOptional = (int)0x80000000,
 } WDF_FILEOBJECT_CLASS;
 
 typedef enum _WDF_INTERRUPT_POLICY {
@@ -101,6 +101,15 @@ typedef enum _WDF_DMA_PROFILE {
     WdfDmaProfileScatterGather64 = 4,
 } WDF_DMA_PROFILE;
 
+typedef enum _WDF_DMA_DIRECTION {
+    WdfDmaDirectionReadFromDevice = 0,
+    WdfDmaDirectionWriteToDevice = 1,
+} WDF_DMA_DIRECTION;
+
+typedef enum _WDF_DRIVER_INIT_FLAGS {
+    WdfDriverInitNoDispatchOverride = 2,
+} WDF_DRIVER_INIT_FLAGS;
+
 typedef enum _WDF_REQUEST_TYPE {
     WdfRequestTypeCreate = 0,
     WdfRequestTypeDeviceControl = 14,
@@ -128,6 +137,7 @@ typedef NTSTATUS (*PFN_WDF_DEVICE_PROCESS_QUERY_INTERFACE_REQUEST)(
 typedef VOID (*PFN_WDF_DEVICE_FILE_CREATE)(
     WDFDEVICE Device, WDFREQUEST Request, WDFFILEOBJECT FileObject);
 typedef VOID (*PFN_WDF_FILE_CLEANUP)(WDFFILEOBJECT FileObject);
+typedef VOID (*PFN_WDF_FILE_CLOSE)(WDFFILEOBJECT FileObject);
 typedef VOID (*PFN_WDF_TIMER)(WDFTIMER Timer);
 typedef VOID (*PFN_WDF_WORKITEM)(WDFWORKITEM WorkItem);
 typedef BOOLEAN (*PFN_WDF_INTERRUPT_ISR)(WDFINTERRUPT Interrupt, ULONG MessageID);
