@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::Release;
 use super::debian::{find, root};
 use crate::files;
 
@@ -18,6 +19,11 @@ pub fn finish_unpacking() -> Result<()> {
         Path::new("wineserver64"),
         &root().join("usr/lib/wine/wineserver"),
     )?;
+
+    if Release::running()? == Release::Trixie {
+        // Its server looks for the locale data in share/wine/wine, or else at the installed path.
+        files::link(Path::new("."), &root().join("usr/share/wine/wine"))?;
+    }
 
     // user32.dll imports zlib, which comes in a package of its own.
     let mut zlib = files::read(&find("usr/x86_64-w64-mingw32/lib/zlib1.dll")?)?;

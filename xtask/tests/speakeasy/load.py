@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import setuptools  # noqa: F401 (it supplies distutils, which the emulator needs)
 from speakeasy import Speakeasy
 from speakeasy.winenv.defs import wdf
 
