@@ -124,6 +124,8 @@ pub mod attribute {
     pub const MC_MEMBER_RECORD: u16 = 0x0038;
     /// Subnet administration.
     pub const TRACE_RECORD: u16 = 0x0039;
+    /// Subnet administration.
+    pub const MULTI_PATH_RECORD: u16 = 0x003a;
     /// Communication management: REQ.
     pub const CONNECT_REQUEST: u16 = 0x0010;
     /// Communication management: MRA.

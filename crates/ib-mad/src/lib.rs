@@ -1,7 +1,7 @@
 //! InfiniBand management datagrams (MADs): names, fields and key masking.
 //!
 //! Tables describe each class and attribute. The same rows drive the text and the masking, so a
-//! field marked as a key is hidden in both. Nothing here panics, and only [`service`] allocates.
+//! field marked as a key is hidden in both. Nothing here panics, and only [`service`] and [`exchange`] allocate.
 //!
 //! ```
 //! use ib_mad::{Keys, Mad, attribute, class};
@@ -36,6 +36,7 @@ extern crate alloc;
 mod bits;
 pub mod codes;
 mod direction;
+pub mod exchange;
 mod field;
 mod layout;
 mod mad;
