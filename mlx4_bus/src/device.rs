@@ -122,6 +122,9 @@ impl DeviceContext {
         this.host()
             .service
             .connect(passive, move |_| adapter.service())?;
+        let adapter = this.adapter.clone();
+        let mad_timer = &this.host().mad_timer;
+        mad_timer.connect(passive, move || adapter.timer_expired())?;
         let device = this.clone();
         this.control.requests.retry.connect(passive, move |_| {
             let control = &device.control;
@@ -219,6 +222,7 @@ impl DeviceEvents for DeviceContext {
     fn disabling_interrupts(&self, passive: &Passive) {
         self.tick.stop(passive);
         self.adapter.quiesce();
+        self.host().mad_timer.stop(passive);
     }
 
     fn d0_exit(&self, passive: &Passive) {

@@ -9,6 +9,7 @@ use kmdf::nt::time;
 use kmdf::sync::{Event, Revocable, SpinLock, WaitLock};
 use kmdf::wdf::device::{Device, Recovery};
 use kmdf::wdf::dma::{CommonBuffer, DmaEnabler};
+use kmdf::wdf::timer::Timer;
 use kmdf::wdf::work_item::WorkItem;
 use kmdf::{Arc, Passive, Result};
 use mlx4_adapter::{Bar, ClientSlot, DmaBuffer, Lock, MAX_DMA_BYTES, Platform, Severity, Signal};
@@ -27,6 +28,7 @@ pub struct Host {
     pub hardware: Revocable<Hardware>,
     dma: DmaEnabler,
     pub service: WorkItem,
+    pub mad_timer: Timer,
     reporter: Arc<ReporterWake>,
     handles: Arc<Wakers>,
     pub children: ChildWake,
@@ -46,6 +48,7 @@ impl Host {
             hardware: Revocable::empty(),
             dma: DmaEnabler::new(passive, device, MAX_DMA_BYTES)?,
             service: WorkItem::new(device)?,
+            mad_timer: Timer::one_shot(device)?,
             reporter,
             handles,
             children: ChildWake::new(device)?,
@@ -164,6 +167,10 @@ impl Platform for Host {
 
     fn request_service(&self) {
         self.service.request();
+    }
+
+    fn set_timer(&self, delay: Duration) {
+        self.mad_timer.start(delay);
     }
 
     fn request_restart(&self) {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use mlx4_abi::ioctl::socket::PATH_VARIABLE;
+use mlx4_client::frame::PATH_VARIABLE;
 use mlx4sim::{Machine, Server};
 use tempfile::TempDir;
 

@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use connectx::dump::{Extent, Kind, Request};
 use ib_mad::Mad;
+use ib_wire::PkeyIndex;
 use mlx4_stats::Statistics;
 use mlx4_trace::Tracer;
 use zerocopy::FromZeros;
@@ -48,6 +49,8 @@ pub struct Adapter<P: Platform> {
     pub(crate) statistics: Box<Statistics>,
     pub(crate) identity: P::SpinLock<Identity>,
     pub(crate) events: Events<P>,
+    /// When the host's timer is set to expire.
+    pub(crate) timer: P::SpinLock<Option<Duration>>,
     state: AtomicU8,
     control: P::WaitLock<Boxed<Control<P>>>,
     ports: [P::SpinLock<Boxed<Port<P>>>; MAX_PORTS],
@@ -68,6 +71,7 @@ impl<P: Platform> Adapter<P> {
                 .spin_lock(Identity::default())
                 .ok_or(Error::NoMemory)?,
             events: Events::new(&platform).ok_or(Error::NoMemory)?,
+            timer: platform.spin_lock(None).ok_or(Error::NoMemory)?,
             state: AtomicU8::new(State::Stopped as u8),
             control: control().ok_or(Error::NoMemory)?,
             ports: [
@@ -96,6 +100,8 @@ impl<P: Platform> Adapter<P> {
         // Before the lock, so that its holder starts nothing new.
         self.leave_running(State::Stopped);
         self.with_card(|card| card.close());
+        // The host may now stop its timer.
+        self.timer.with(|deadline| *deadline = None);
     }
 
     /// Shuts the firmware down, or else resets the card, once the interrupt is disconnected.
@@ -161,7 +167,8 @@ impl<P: Platform> Adapter<P> {
     /// An entry of a port's P_Key table. Up to `DISPATCH_LEVEL`.
     pub fn pkey(&self, port: u8, index: u16) -> Result<u16, Error> {
         self.with_port(port, |port| {
-            port.check_served().and_then(|()| port.link.pkey(index))
+            port.check_served()
+                .and_then(|()| port.link.pkey(PkeyIndex(index)))
         })
     }
 
@@ -270,6 +277,9 @@ impl<P: Platform> Adapter<P> {
         }
         if wakeups.service {
             self.platform.request_service();
+        }
+        if wakeups.timer {
+            self.arm_timer(port);
         }
         let mut clients = wakeups.clients;
         while clients != 0 {

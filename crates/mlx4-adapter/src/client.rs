@@ -1,7 +1,10 @@
 //! What clients, which are child drivers and open handles, exchange with a port.
 
 use ib_mad::Mad;
+pub use ib_mad::service::Address;
+use ib_mad::service::Owner;
 pub use ib_wire::GlobalRoute;
+pub use mlx4_abi::mad::PortEvents;
 
 /// Clients that one port serves at a time.
 pub const MAX_CLIENTS_PER_PORT: usize = 32;
@@ -13,8 +16,6 @@ pub const MAX_SEGMENTS: usize = connectx::wqe::MAX_SEGMENTS;
 pub const MAX_PAYLOAD: usize = 256;
 /// One client's sends that are in flight or whose completion it has not fetched.
 pub const CLIENT_SEND_DEPTH: usize = 256;
-/// Received MADs that wait for one client; later ones are dropped and counted.
-pub const CLIENT_RECEIVE_DEPTH: usize = 256;
 
 /// Names an open client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,10 @@ impl ClientId {
     /// The port, from 1.
     pub fn port(self) -> u8 {
         self.port
+    }
+
+    pub(crate) fn owner(self) -> Owner {
+        Owner(self.index.into())
     }
 
     /// What [`Platform::notify`](crate::Platform::notify) calls this client.
@@ -93,46 +98,6 @@ impl Qp {
             Self::Gsi => ib_wire::GSI_QKEY,
         }
     }
-}
-
-/// Which received MADs a client gets. A new client gets none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Listen {
-    /// Bit `c % 8` of byte `c / 8` claims the requests of class `c` that firmware does not
-    /// answer. Several clients may claim a class; each gets a copy.
-    pub request_classes: [u8; 32],
-    /// Which responses it gets, if any.
-    pub responses: Option<TidMatch>,
-    /// The client is a subnet manager: the port's capability mask says IsSM while one is open.
-    pub subnet_manager: bool,
-}
-
-/// Selects the transaction IDs for which `tid & mask == value`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TidMatch {
-    /// The bits that count; 0 selects every response.
-    pub mask: u64,
-    /// What they must be.
-    pub value: u64,
-}
-
-/// The other end of a packet: where a send goes, or where a received MAD came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Address {
-    /// The remote LID; 0xffff is the permissive LID.
-    pub lid: u16,
-    /// The remote QP, 24 bits.
-    pub qpn: u32,
-    /// In a send, a value with bit 31 set stands for the sending QP's own key.
-    pub qkey: u32,
-    /// Service level, 4 bits.
-    pub service_level: u8,
-    /// The low bits of the local LID, 7 bits.
-    pub path_bits: u8,
-    /// Index into the port's P_Key table. QP0 always uses 0.
-    pub pkey_index: u16,
-    /// The GRH, if the packet has one. In a send, a source GID of zeros stands for the port's own.
-    pub route: Option<GlobalRoute>,
 }
 
 /// A piece of a send's payload, inside one of the client's buffers.
@@ -209,7 +174,7 @@ pub enum SendStatus {
 /// The end of one send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
-    /// The request's `id`, or the transaction ID of a MAD given to `send_mad`.
+    /// The request's `id`.
     pub id: u64,
     /// Where it was posted.
     pub qp: Qp,
@@ -219,7 +184,7 @@ pub struct Completion {
 
 /// A MAD that arrived.
 #[derive(Clone, Debug)]
-pub struct Received {
+pub(crate) struct Received {
     /// Where it arrived.
     pub qp: Qp,
     /// Where it came from.
@@ -228,29 +193,4 @@ pub struct Received {
     pub immediate: Option<u32>,
     /// The MAD. A directed route's hop pointer is already advanced.
     pub mad: Mad,
-}
-
-bitflags::bitflags! {
-    /// What has happened to a port since a client last asked.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct PortEvents: u32 {
-        /// The logical state changed.
-        const STATE = 0x01;
-        /// The LID or LMC changed.
-        const LID = 0x02;
-        /// The subnet manager's LID or SL changed.
-        const MANAGER = 0x04;
-        /// The P_Key table changed.
-        const PKEY = 0x08;
-        /// The GID prefix or port GUID changed.
-        const GID = 0x10;
-        /// The subnet manager asked clients to register again.
-        const REREGISTER = 0x20;
-        /// The adapter powered down or failed; every send has been completed.
-        const STOPPED = 0x40;
-        /// The adapter is running again.
-        const STARTED = 0x80;
-        /// MADs were dropped because the client's queue was full.
-        const OVERRUN = 0x100;
-    }
 }

@@ -1,14 +1,12 @@
 //! The adapter's methods for its clients.
 
 use connectx::PAGE;
-use ib_mad::Mad;
 
 use crate::hardware::Shared;
-use crate::port::{Client, Sender};
-use crate::route::{self, Outgoing};
+use crate::port::Client;
 use crate::{
-    Adapter, Address, Buffer, ClientId, Completion, Error, Listen, MAX_DMA_BYTES, Platform,
-    PortEvents, PostError, Qp, Received, SendRequest,
+    Adapter, Buffer, ClientId, Completion, Error, MAX_DMA_BYTES, Platform, PortEvents, PostError,
+    Qp, SendRequest,
 };
 
 impl<P: Platform> Adapter<P> {
@@ -26,26 +24,13 @@ impl<P: Platform> Adapter<P> {
         let closed = self.with_port(client.port, |port| {
             let closed = port.clients.remove(client)?;
             port.buffers.give_up_all(client);
-            port.wakeups.service |= closed.listen.subnet_manager;
+            let before = port.mads.engine.capabilities();
+            port.mads.engine.close(client.owner());
+            port.wakeups.service |= port.mads.engine.capabilities() != before;
             Ok(closed)
         });
         drop(closed);
         self.free_unused_buffers(client.port);
-    }
-
-    /// Replaces the client's choice of received MADs.
-    pub fn listen(&self, client: ClientId, listen: &Listen) -> Result<(), Error> {
-        let before = self.with_client(client, |client| {
-            core::mem::replace(&mut client.listen, *listen)
-        })?;
-        if before.subnet_manager == listen.subnet_manager {
-            return Ok(());
-        }
-        match self.with_running_card(|card| Ok(card.announce_manager(client.port)?)) {
-            // The next start announces it.
-            Err(Error::NotRunning) => Ok(()),
-            result => result,
-        }
     }
 
     /// Gives the client zeroed memory to send from, of at most [`MAX_DMA_BYTES`].
@@ -97,30 +82,9 @@ impl<P: Platform> Adapter<P> {
         .map_err(|error| PostError { position, error })
     }
 
-    /// Sends a copy of one MAD, on the QP of its class. A directed route is checked and its hop
-    /// pointer advanced; one that ends here is answered by the firmware or given to the clients.
-    /// Only a failure gives a [`Completion`], whose `id` is the transaction ID.
-    pub fn send_mad(&self, client: ClientId, to: &Address, mad: &Mad) -> Result<(), Error> {
-        let mut mad = mad.clone();
-        match route::outgoing(&mut mad, client.port)? {
-            Outgoing::Wire => self.with_port(client.port, |port| {
-                port.post_mad(self, Sender::Client(client), to, &mad)
-            }),
-            Outgoing::Local => {
-                self.with_client(client, |_| ())?;
-                self.with_running_card(|card| card.loop_back(client.port, mad))
-            }
-        }
-    }
-
     /// The oldest completion that the client has not fetched. Up to `DISPATCH_LEVEL`.
     pub fn next_completion(&self, client: ClientId) -> Result<Option<Completion>, Error> {
         self.with_client(client, |client| client.completions.pop())
-    }
-
-    /// The oldest received MAD that the client has not fetched. Up to `DISPATCH_LEVEL`.
-    pub fn next_received(&self, client: ClientId) -> Result<Option<Received>, Error> {
-        self.with_client(client, |client| client.received.pop())
     }
 
     /// What has happened to the port since the last call. Up to `DISPATCH_LEVEL`.
@@ -130,8 +94,12 @@ impl<P: Platform> Adapter<P> {
 
     /// Whether the client has a completion, a MAD or an event to fetch. Up to `DISPATCH_LEVEL`.
     pub fn has_news(&self, client: ClientId) -> bool {
-        self.with_client(client, |client| client.has_news())
-            .unwrap_or(false)
+        self.on_port(client.port, |port| {
+            let has_mad = port.mads.engine.peek_event(client.owner()).is_some();
+            port.clients
+                .get(client)
+                .is_ok_and(|it| has_mad || it.has_news())
+        })
     }
 
     fn with_client<R>(

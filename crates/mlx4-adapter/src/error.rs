@@ -2,6 +2,7 @@
 
 use connectx::command::{Opcode, Status};
 use connectx::query::BadAnswer;
+use ib_mad::service;
 
 /// A failure of the card, or of the host on its behalf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -89,12 +90,27 @@ pub enum Error {
     /// Says what is wrong with the request.
     #[error("{0}")]
     Invalid(&'static str),
+    /// Says what another client has.
+    #[error("{0}")]
+    InUse(&'static str),
     /// The firmware dropped a local MAD without an answer.
     #[error("the firmware gave no reply")]
     NoReply,
     /// The card failed.
     #[error(transparent)]
     Card(#[from] Fault),
+}
+
+impl From<service::Error> for Error {
+    fn from(error: service::Error) -> Self {
+        match error {
+            service::Error::Invalid(cause) => Self::Invalid(cause),
+            service::Error::InUse(cause) => Self::InUse(cause),
+            service::Error::Limit(what) => Self::Limit(what),
+            service::Error::Busy => Self::QueueFull,
+            service::Error::NoMemory => Self::NoMemory,
+        }
+    }
 }
 
 /// The first request of a chain that was not posted. Those before it were.

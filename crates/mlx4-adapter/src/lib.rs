@@ -35,13 +35,14 @@ mod error;
 mod events;
 mod hardware;
 mod heap;
+mod mad_calls;
 mod platform;
 mod port;
-mod route;
 mod status;
 
 pub use adapter::{Adapter, InterruptKind, MAX_PORTS, Options, SERVICE_PERIOD};
 pub use client::*;
 pub use error::{Error, Fault, PostError};
+pub use mad_calls::Next;
 pub use platform::{Bar, DmaBuffer, Lock, MAX_DMA_BYTES, Platform, Severity, Signal};
 pub use status::{FirmwareVersion, Identity, LinkLayer, PortStatus, State};

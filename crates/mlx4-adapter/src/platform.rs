@@ -79,6 +79,9 @@ pub trait Platform: Send + Sync + Sized {
     /// Asks for [`Adapter::service`](crate::Adapter::service) to run soon; again, if it is
     /// running now. No spin lock is held.
     fn request_service(&self);
+    /// Asks for [`Adapter::timer_expired`](crate::Adapter::timer_expired) after `delay`, to the
+    /// millisecond, in place of any earlier request. A spin lock is held.
+    fn set_timer(&self, delay: Duration);
     /// Asks for the failed adapter to be removed and started anew. Called at most once for each
     /// start, at `PASSIVE_LEVEL`, from `service`.
     fn request_restart(&self);

@@ -35,6 +35,10 @@ pub struct Identity {
     pub firmware: FirmwareVersion,
     /// Node GUID.
     pub node_guid: u64,
+    /// System image GUID.
+    pub system_guid: u64,
+    /// The hardware's revision.
+    pub revision: u32,
     /// The board's PSID, padded with zeros. Text from the card, so not always printable.
     pub board_id: [u8; 16],
     /// Ports of either link layer.

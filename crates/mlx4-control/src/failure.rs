@@ -42,6 +42,7 @@ impl From<adapter::Error> for Failure {
             Cause::NoSuchPort => Error::NO_PORT,
             Cause::EthernetPort => Error::NOT_SUPPORTED,
             Cause::NoSuchClient => Error::WRONG_STATE,
+            Cause::InUse(_) => Error::IN_USE,
             Cause::Limit(_) => Error::TOO_MANY,
             Cause::NoMemory | Cause::Card(Fault::NoMemory(_)) => Error::NO_MEMORY,
             Cause::QueueFull => Error::BUSY,
@@ -53,6 +54,12 @@ impl From<adapter::Error> for Failure {
             status,
             cause: Some(cause),
         }
+    }
+}
+
+impl From<ib_mad::service::Error> for Failure {
+    fn from(cause: ib_mad::service::Error) -> Self {
+        adapter::Error::from(cause).into()
     }
 }
 

@@ -50,6 +50,8 @@ impl<P: Platform> Call<'_, P> {
             },
             slot: self.host.slot().unwrap_or(Status::NO_SLOT),
             node_guid: identity.node_guid,
+            system_guid: identity.system_guid,
+            revision: identity.revision,
             board_id: identity.board_id,
             stat_flags: self.host.flags(),
             registry_flags: self.host.registry_flags(),

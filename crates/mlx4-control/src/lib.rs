@@ -24,7 +24,7 @@ mod trace;
 
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_abi::ioctl::dump::Dump;
-use mlx4_abi::ioctl::mad::{Bind, LocalMad, Receive, SendMad};
+use mlx4_abi::ioctl::mad::{Bind, GetPkeys, LocalMad, Receive, Register, SendMad, Unregister};
 use mlx4_abi::ioctl::message::{self, Writer};
 use mlx4_abi::ioctl::status::{Explain, GetStatus};
 use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
@@ -89,7 +89,10 @@ pub fn dispatch<P: Platform>(
         GetStatus::CODE => io.serve(|request, reply| call.status(request, reply)),
         Explain::CODE => io.serve(|_, reply| call.explain(reply)),
         Bind::CODE => io.serve(|request, reply| call.bind(request, reply)),
-        SendMad::CODE => io.serve(|request, reply| call.send_mad(request, reply)),
+        Register::CODE => io.serve(|request, reply| call.register(request, reply)),
+        Unregister::CODE => io.serve(|request, reply| call.unregister(request, reply)),
+        GetPkeys::CODE => io.serve(|request, reply| call.pkeys(request, reply)),
+        SendMad::CODE => call.send_mad(io),
         Receive::CODE => io.serve(|_, reply| call.receive(reply)),
         LocalMad::CODE => io.serve(|request, reply| call.local_mad(request, reply)),
         SetFlags::CODE => io.serve(|request, reply| call.set_flags(request, reply)),
@@ -124,7 +127,7 @@ impl<'a> Buffer<'a> {
     #[inline(never)]
     fn serve<R: Request>(self, handler: impl FnOnce(&mut R, Writer<'a, R>) -> Handled) -> Handled {
         let input = self.bytes.get(..self.input_len).ok_or(Error::BAD_LENGTH)?;
-        let mut request = message::request(input)?;
+        let (mut request, _) = message::request(input)?;
         let output = self
             .bytes
             .get_mut(..self.output_len)

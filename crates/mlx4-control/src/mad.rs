@@ -1,33 +1,17 @@
 //! A handle as a client of a port.
 
 use ib_mad::Mad;
+use ib_mad::service::AgentId;
 use mlx4_abi::ioctl::Error;
 use mlx4_abi::ioctl::mad::{
-    Address, Bind, LocalMad, LocalReply, Receive, Received, SendMad, event,
+    Bind, GetPkeys, LocalMad, LocalReply, Queued, Receive, Register, Registered, SendMad,
+    Unregister,
 };
-use mlx4_abi::ioctl::message::Writer;
-use mlx4_adapter::{
-    self as adapter, ClientId, GlobalRoute, Listen, Platform, PortEvents, SendStatus, TidMatch,
-};
+use mlx4_abi::ioctl::message::{self, Writer};
+use mlx4_adapter::{ClientId, Next, Platform};
 
 use crate::failure::Failure;
-use crate::{Call, Handled, Outcome, done};
-
-/// Bounds the time that one request spends at `DISPATCH_LEVEL`.
-const MAX_BATCH: usize = 64;
-
-// Events are passed on as they are.
-const _: () = assert!(
-    event::STATE == PortEvents::STATE.bits()
-        && event::LID == PortEvents::LID.bits()
-        && event::MANAGER == PortEvents::MANAGER.bits()
-        && event::PKEY == PortEvents::PKEY.bits()
-        && event::GID == PortEvents::GID.bits()
-        && event::REREGISTER == PortEvents::REREGISTER.bits()
-        && event::STOPPED == PortEvents::STOPPED.bits()
-        && event::STARTED == PortEvents::STARTED.bits()
-        && event::OVERRUN == PortEvents::OVERRUN.bits()
-);
+use crate::{Buffer, Call, Handled, Outcome, done};
 
 impl<P: Platform> Call<'_, P> {
     pub(crate) fn bind(&self, request: &Bind, reply: Writer<'_, Bind>) -> Handled {
@@ -41,15 +25,8 @@ impl<P: Platform> Call<'_, P> {
                 "the handle is bound to the other port",
             ));
         }
-        let listen = Listen {
-            request_classes: zerocopy::transmute!(request.classes.map(u64::to_le_bytes)),
-            responses: (request.tid_value & !request.tid_mask == 0).then_some(TidMatch {
-                mask: request.tid_mask,
-                value: request.tid_value,
-            }),
-            subnet_manager: request.is_sm != 0,
-        };
-        self.adapter.listen(client, &listen)?;
+        self.adapter
+            .set_capabilities(client, request.capabilities)?;
         done(reply, &())
     }
 
@@ -71,59 +48,73 @@ impl<P: Platform> Call<'_, P> {
         self.session.with(|state| state.client.ok_or(unbound))
     }
 
-    pub(crate) fn send_mad(&self, request: &SendMad, reply: Writer<'_, SendMad>) -> Handled {
-        let mad = Mad::from_array(&request.mad);
+    pub(crate) fn register(&self, request: &Register, reply: Writer<'_, Register>) -> Handled {
+        let wanted = (&request.wanted).try_into()?;
+        let AgentId(agent) = self.adapter.register(self.client()?, &wanted)?;
+        done(reply, &Registered { agent })
+    }
+
+    pub(crate) fn unregister(
+        &self,
+        request: &Unregister,
+        reply: Writer<'_, Unregister>,
+    ) -> Handled {
         self.adapter
-            .send_mad(self.client()?, &destination(&request.address), mad)?;
+            .unregister(self.client()?, AgentId(request.agent))?;
         done(reply, &())
+    }
+
+    /// The message lies where the reply goes, so the reply is begun only afterwards.
+    #[inline(never)]
+    pub(crate) fn send_mad(&self, io: Buffer<'_>) -> Handled {
+        let input = io.bytes.get(..io.input_len).ok_or(Error::BAD_LENGTH)?;
+        let (SendMad { send }, bytes) = message::request(input)?;
+        if io.output_len < message::reply_size::<SendMad>(0) {
+            return Err(Error::OUTPUT_TOO_SMALL.into());
+        }
+        let (agent, to, options) = send.checked()?;
+        let tid = self
+            .adapter
+            .send_mad(self.client()?, agent, &to, bytes, options)?;
+        done(Writer::<SendMad>::new(io.bytes)?, &Queued { tid })
     }
 
     pub(crate) fn receive(&self, mut reply: Writer<'_, Receive>) -> Handled {
-        reply.require(1)?;
+        reply.room_for_message().ok_or(Error::OUTPUT_TOO_SMALL)?;
         let client = self.client()?;
-        while reply.len() < MAX_BATCH && reply.has_room() {
-            let Some(item) = self.next_item(client)? else {
-                break;
-            };
-            reply.push(&item)?;
-        }
-        if reply.is_empty() {
-            return Ok(Outcome::Pending);
-        }
-        done(reply, &())
-    }
-
-    fn next_item(&self, client: ClientId) -> Result<Option<Received>, adapter::Error> {
+        let (mut count, mut too_long) = (0, None);
         let events = self.adapter.take_events(client)?;
         if !events.is_empty() {
-            return Ok(Some(Received {
-                kind: Received::PORT_EVENT,
-                detail: events.bits(),
-                ..Received::default()
-            }));
+            reply.push_entry(&events.into(), None)?;
+            count += 1;
         }
-        // A handle sends only with `send_mad`, which reports nothing but failures.
-        if let Some(completion) = self.adapter.next_completion(client)? {
-            let detail = match completion.status {
-                SendStatus::Failed(syndrome) => syndrome.0.into(),
-                SendStatus::Sent | SendStatus::Cancelled => 0,
-            };
-            return Ok(Some(Received {
-                kind: Received::SEND_FAILED,
-                detail,
-                tid: completion.id,
-                ..Received::default()
-            }));
+        while let Some(room) = reply
+            .room_for_message()
+            .filter(|_| count < Receive::MAX_BATCH)
+        {
+            match self.adapter.next_received(client, room)? {
+                Next::Event(event) => reply.push_entry(&(&event).into(), Some(&event.message))?,
+                Next::TooLong(length) => {
+                    too_long = Some(length);
+                    break;
+                }
+                Next::Empty => break,
+            }
+            count += 1;
         }
-        Ok(self
-            .adapter
-            .next_received(client)?
-            .map(|received| Received {
-                kind: Received::MAD,
-                address: source(&received.source),
-                mad: received.mad.0,
-                ..Received::default()
-            }))
+        if count == 0 && too_long.is_none() {
+            return Ok(Outcome::Pending);
+        }
+        Ok(Outcome::Done(reply.finish_entries(count, too_long)?))
+    }
+
+    pub(crate) fn pkeys(&self, request: &GetPkeys, mut reply: Writer<'_, GetPkeys>) -> Handled {
+        // The first entry always exists, so a failure there is about the port.
+        reply.push(&self.adapter.pkey(request.port, 0)?)?;
+        (1..GetPkeys::MAX as u16)
+            .map_while(|index| self.adapter.pkey(request.port, index).ok())
+            .try_for_each(|pkey| reply.push(&pkey))?;
+        done(reply, &())
     }
 
     pub(crate) fn local_mad(&self, request: &mut LocalMad, reply: Writer<'_, LocalMad>) -> Handled {
@@ -133,42 +124,5 @@ impl<P: Platform> Call<'_, P> {
             mad.mask_keys();
         }
         done(reply, &LocalReply { mad: mad.0 })
-    }
-}
-
-fn destination(address: &Address) -> adapter::Address {
-    adapter::Address {
-        lid: address.lid,
-        qpn: address.qp,
-        qkey: address.qkey,
-        service_level: address.sl,
-        path_bits: address.path_bits,
-        pkey_index: address.pkey_index,
-        route: (address.has_grh != 0).then_some(GlobalRoute {
-            traffic_class: address.traffic_class,
-            flow_label: address.flow_label,
-            hop_limit: address.hop_limit,
-            source_gid: address.source_gid,
-            destination_gid: address.destination_gid,
-        }),
-    }
-}
-
-fn source(address: &adapter::Address) -> Address {
-    let route = address.route.unwrap_or_default();
-    Address {
-        lid: address.lid,
-        pkey_index: address.pkey_index,
-        qp: address.qpn,
-        qkey: address.qkey,
-        sl: address.service_level,
-        path_bits: address.path_bits,
-        reserved: [0; 3],
-        has_grh: address.route.is_some().into(),
-        hop_limit: route.hop_limit,
-        traffic_class: route.traffic_class,
-        flow_label: route.flow_label,
-        source_gid: route.source_gid,
-        destination_gid: route.destination_gid,
     }
 }

@@ -2,8 +2,7 @@
 
 use mlx4_abi::bus::{self as c, Status, status};
 use mlx4_adapter::{
-    Address, Buffer, Completion, Error, GlobalRoute, Listen, PortEvents, PortStatus, Qp, Received,
-    Segment, SendOptions, SendRequest, SendStatus, TidMatch,
+    Buffer, Completion, Error, PortStatus, Qp, Segment, SendOptions, SendRequest, SendStatus,
 };
 use mlx4_stats::PortSnapshot;
 
@@ -15,20 +14,12 @@ const _: () = {
     assert!(c::SEND_SIGNALED == SendOptions::SIGNALED.bits());
     assert!(c::SEND_SOLICITED == SendOptions::SOLICITED.bits());
     assert!(c::SEND_LOOPBACK == SendOptions::LOOPBACK.bits());
-    assert!(c::EVENT_STATE == PortEvents::STATE.bits());
-    assert!(c::EVENT_LID == PortEvents::LID.bits());
-    assert!(c::EVENT_MANAGER == PortEvents::MANAGER.bits());
-    assert!(c::EVENT_PKEY == PortEvents::PKEY.bits());
-    assert!(c::EVENT_GID == PortEvents::GID.bits());
-    assert!(c::EVENT_REREGISTER == PortEvents::REREGISTER.bits());
-    assert!(c::EVENT_STOPPED == PortEvents::STOPPED.bits());
-    assert!(c::EVENT_STARTED == PortEvents::STARTED.bits());
-    assert!(c::EVENT_OVERRUN == PortEvents::OVERRUN.bits());
 };
 
 pub fn status(error: Error) -> Status {
     match error {
         Error::NotRunning => status::NOT_RUNNING,
+        Error::InUse(_) => status::IN_USE,
         Error::Limit(_) => status::LIMIT,
         Error::NoMemory => status::NO_MEMORY,
         Error::QueueFull => status::QUEUE_FULL,
@@ -40,19 +31,6 @@ pub fn status(error: Error) -> Status {
 
 pub fn qp(number: u32) -> Result<Qp, Error> {
     Qp::from_number(number).ok_or(Error::Invalid("the QP is neither 0 nor 1"))
-}
-
-fn flag(value: u8) -> Result<bool, Error> {
-    value
-        .try_into()
-        .map_err(|_| Error::Invalid("a flag is neither 0 nor 1"))
-}
-
-/// Refuses what a later version might give a meaning.
-fn require_zero(reserved: bool) -> Result<(), Error> {
-    reserved
-        .then_some(())
-        .ok_or(Error::Invalid("a reserved field is not zero"))
 }
 
 pub fn send_request(request: &c::SendRequest, pieces: &[c::Segment]) -> Result<SendRequest, Error> {
@@ -69,63 +47,9 @@ pub fn send_request(request: &c::SendRequest, pieces: &[c::Segment]) -> Result<S
         kind: request.kind,
         options: SendOptions::from_bits_retain(request.options),
         immediate: request.immediate,
-        address: destination(&request.to)?,
+        address: (&request.to).try_into()?,
         segment_count: request.segment_count,
         segments,
-    })
-}
-
-fn destination(to: &c::Address) -> Result<Address, Error> {
-    let has_route = flag(to.has_route)?;
-    require_zero(to.reserved == 0 && (!has_route || to.route.reserved == 0))?;
-    Ok(Address {
-        lid: to.lid,
-        qpn: to.qpn,
-        qkey: to.qkey,
-        service_level: to.service_level,
-        path_bits: to.path_bits,
-        pkey_index: to.pkey_index,
-        route: has_route.then_some(GlobalRoute {
-            traffic_class: to.route.traffic_class,
-            flow_label: to.route.flow_label,
-            hop_limit: to.route.hop_limit,
-            source_gid: to.route.source_gid,
-            destination_gid: to.route.destination_gid,
-        }),
-    })
-}
-
-fn source(from: &Address) -> c::Address {
-    let route = from.route.unwrap_or_default();
-    c::Address {
-        qpn: from.qpn,
-        qkey: from.qkey,
-        lid: from.lid,
-        pkey_index: from.pkey_index,
-        service_level: from.service_level,
-        path_bits: from.path_bits,
-        has_route: from.route.is_some().into(),
-        reserved: 0,
-        route: c::GlobalRoute {
-            source_gid: route.source_gid,
-            destination_gid: route.destination_gid,
-            flow_label: route.flow_label,
-            traffic_class: route.traffic_class,
-            hop_limit: route.hop_limit,
-            reserved: 0,
-        },
-    }
-}
-
-pub fn listen(choice: &c::Listen) -> Result<Listen, Error> {
-    require_zero(choice.reserved == [0; _])?;
-    Ok(Listen {
-        request_classes: choice.request_classes,
-        responses: flag(choice.responses)?.then_some(TidMatch {
-            mask: choice.tid_mask,
-            value: choice.tid_value,
-        }),
-        subnet_manager: flag(choice.subnet_manager)?,
     })
 }
 
@@ -150,17 +74,6 @@ pub fn completion(completion: Completion) -> c::Completion {
         outcome,
         syndrome,
         reserved: [0; _],
-    }
-}
-
-pub fn received(received: Received) -> c::Received {
-    c::Received {
-        from: source(&received.source),
-        immediate: received.immediate.unwrap_or(0),
-        has_immediate: received.immediate.is_some().into(),
-        qp: received.qp.number(),
-        reserved: 0,
-        mad: received.mad.0,
     }
 }
 

@@ -13,11 +13,13 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use ib_mad::Mad;
+use ib_mad::service::AgentId;
 use kmdf::nt::guid;
 use kmdf::wdf::child::Exporter;
 use kmdf::{Passive, boxed};
 use mlx4_abi::bus::{self as c, PortInterface, Status, status};
-use mlx4_adapter::{Adapter, ClientId, Error, SendRequest, State};
+use mlx4_abi::mad;
+use mlx4_adapter::{Adapter, ClientId, Error, Next, SendRequest, State};
 use wdk_sys::GUID;
 
 use super::connection::{Callback, Connection, Port};
@@ -44,7 +46,10 @@ unsafe impl Exporter for Port {
         free_buffer,
         post_send,
         next_completion,
-        listen,
+        register_agent,
+        unregister_agent,
+        set_capabilities,
+        send_mad,
         next_received,
         local_mad,
         query_port,
@@ -229,26 +234,97 @@ unsafe extern "C" fn next_completion(
     }
 }
 
-unsafe extern "C" fn listen(context: *mut c_void, choice: *const c::Listen) -> Status {
+unsafe extern "C" fn register_agent(
+    context: *mut c_void,
+    wanted: *const mad::Registration,
+    agent: *mut u32,
+) -> Status {
+    // SAFETY: the contract.
+    unsafe {
+        fetch(context, agent, |adapter, id| {
+            let wanted = checked(wanted)?.as_ref().try_into()?;
+            Ok(Some(adapter.register(id, &wanted)?.0))
+        })
+    }
+}
+
+unsafe extern "C" fn unregister_agent(context: *mut c_void, agent: u32) -> Status {
     // SAFETY: the contract.
     unsafe {
         perform(context, |adapter, id| {
-            adapter.listen(id, &convert::listen(checked(choice)?.as_ref())?)
+            adapter.unregister(id, AgentId(agent))
         })
     }
 }
 
-unsafe extern "C" fn next_received(context: *mut c_void, received: *mut c::Received) -> Status {
+unsafe extern "C" fn set_capabilities(context: *mut c_void, bits: u32) -> Status {
     // SAFETY: the contract.
+    unsafe { perform(context, |adapter, id| adapter.set_capabilities(id, bits)) }
+}
+
+unsafe extern "C" fn send_mad(
+    context: *mut c_void,
+    send: *const mad::MadSend,
+    message: *const u8,
+    length: u32,
+    tid: *mut u64,
+) -> Status {
+    let mut unwanted = 0;
+    let tid = if tid.is_null() {
+        &raw mut unwanted
+    } else {
+        tid
+    };
+    // SAFETY: the contract, by which `message` has `length` bytes.
     unsafe {
-        fetch(context, received, |adapter, id| {
-            Ok(adapter.next_received(id)?.map(convert::received))
+        fetch(context, tid, |adapter, id| {
+            let (agent, to, options) = checked(send)?.as_ref().checked()?;
+            let bytes = NonNull::slice_from_raw_parts(checked(message)?, length as usize);
+            adapter
+                .send_mad(id, agent, &to, bytes.as_ref(), options)
+                .map(Some)
         })
     }
+}
+
+unsafe extern "C" fn next_received(
+    context: *mut c_void,
+    received: *mut mad::Received,
+    message: *mut u8,
+    capacity: u32,
+) -> Status {
+    let mut fits = true;
+    let next = |adapter: &Adapter<Host>, id| {
+        let message = checked(message)?;
+        Ok(match adapter.next_received(id, capacity as usize)? {
+            Next::Empty => None,
+            Next::TooLong(length) => {
+                fits = false;
+                Some(mad::Received {
+                    length: length as u32,
+                    ..mad::Received::default()
+                })
+            }
+            Next::Event(event) => {
+                let mut bytes = NonNull::slice_from_raw_parts(message, event.message.len());
+                // SAFETY: the contract makes `capacity` bytes writable, and the message has no more.
+                // Zeroing them first makes them initialised.
+                let bytes = unsafe {
+                    message.write_bytes(0, bytes.len());
+                    bytes.as_mut()
+                };
+                event.message.read(0, bytes);
+                Some((&event).into())
+            }
+        })
+    };
+    // SAFETY: the contract.
+    let status = unsafe { fetch(context, received, next) };
+    if fits { status } else { status::TOO_SMALL }
 }
 
 unsafe extern "C" fn local_mad(context: *mut c_void, mad: *mut u8) -> Status {
-    let mad = mad.cast::<[u8; c::MAD_SIZE]>();
+    let mad = mad.cast::<[u8; mad::MAD_SIZE]>();
     // SAFETY: the contract, by which the bytes are the driver's for the length of the call.
     unsafe {
         perform(context, |adapter, id| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use mlx4_abi::ioctl::mad::{Address, SendMad};
+use mlx4_abi::mad::Address;
 use mlx4_card::{Card, Host};
 use mlx4_kernel::Image;
 use mlx4sim::{Adapter, Machine, lock};
@@ -108,17 +108,15 @@ impl Subject for Ours<'_> {
             mad[6] = 0;
         }
         let Request { lid, qp, sl, .. } = *request;
-        let qkey = if qp == 0 { 0 } else { 0x8001_0000 };
-        self.adapter().open_port(1)?.call(&SendMad {
-            address: Address {
-                lid,
-                qp,
-                sl,
-                qkey,
-                ..Address::default()
-            },
-            mad,
-        })?;
+        let address = Address {
+            lid,
+            qpn: qp,
+            service_level: sl,
+            qkey: if qp == 0 { 0 } else { 0x8001_0000 },
+            ..Address::default()
+        };
+        let program = self.adapter().open_port(1)?;
+        program.send_to((&address).try_into()?, &ib_mad::Mad(mad))?;
         Ok(())
     }
 }

@@ -280,6 +280,8 @@ impl Platform for Bare {
         self.with(|_, board| board.wants_service = true);
     }
 
+    fn set_timer(&self, _delay: Duration) {}
+
     fn request_restart(&self) {}
 
     fn notify(&self, _client: ClientSlot) {}

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use ib_mad::service::Registration;
 use ib_mad::{Mad, attribute, class, method};
-use ib_wire::{GSI_QKEY, GlobalRoute, UdAddress, UdHeader};
-use mlx4_adapter::{
-    Address, Fault, InterruptKind, LinkLayer, Listen, Qp, SendRequest, State, TidMatch,
-};
+use ib_wire::{GSI_QKEY, GlobalRoute, Lid, UdAddress, UdHeader};
+use mlx4_adapter::{Address, Fault, InterruptKind, LinkLayer, Next, Qp, SendRequest, State};
 use mlx4_adapter_tests::Rig;
 use mlx4_card::{CommandFault, Config, Effect, Event, Profile, Trigger};
 use mlx4_stats::{ClassGroup, MadCounter, QueueCounter};
@@ -185,13 +184,7 @@ fn a_refused_announcement_of_a_subnet_manager_is_tried_again() {
     rig.host.with(|card, _| card.add_fault(refusal));
     assert!(
         rig.adapter
-            .listen(
-                client,
-                &Listen {
-                    subnet_manager: true,
-                    ..Listen::default()
-                }
-            )
+            .set_capabilities(client, ib_mad::capability::IS_SM)
             .is_err()
     );
     rig.run(Duration::from_secs(1));
@@ -278,21 +271,12 @@ fn both_rings_go_past_their_16_bit_counters() {
     const BURST: u64 = 100;
     let rig = active(Config::default(), InterruptKind::Message);
     let client = rig.adapter.open_client(1).unwrap();
-    rig.adapter
-        .listen(
-            client,
-            &Listen {
-                responses: Some(TidMatch::default()),
-                ..Listen::default()
-            },
-        )
-        .unwrap();
-    let ourselves = Address {
-        lid: LID,
-        qpn: 1,
-        qkey: GSI_QKEY,
-        ..Address::default()
+    let wanted = Registration {
+        all_responses: true,
+        ..Registration::default()
     };
+    let agent = rig.adapter.register(client, &wanted).unwrap();
+    let (ourselves, prefix) = (Address::gsi(Lid(LID)), u64::from(agent.0) << 32);
     for first in (0..MADS).step_by(BURST as usize) {
         for tid in first..first + BURST {
             let mad = Mad::request(
@@ -300,15 +284,20 @@ fn both_rings_go_past_their_16_bit_counters() {
                 method::GET_RESP,
                 attribute::PATH_RECORD,
                 0,
-                tid,
+                prefix | tid,
             );
-            rig.adapter.send_mad(client, &ourselves, &mad).unwrap();
+            rig.adapter
+                .send_mad(client, agent, &ourselves, &mad.0, Default::default())
+                .unwrap();
         }
         rig.run(MOMENT);
-        let received = std::iter::from_fn(|| rig.adapter.next_received(client).unwrap());
+        let received = std::iter::from_fn(|| match rig.adapter.next_received(client, 256) {
+            Ok(Next::Event(event)) => Some(event),
+            _ => None,
+        });
         assert!(
             received
-                .map(|received| received.mad.tid())
+                .map(|received| received.message.mad().tid() ^ prefix)
                 .eq(first..first + BURST)
         );
         assert!(
@@ -384,11 +373,7 @@ fn the_psn_and_the_completion_queue_go_past_their_24_bit_counters() {
     let rig = active(Config::default(), InterruptKind::Message);
     let client = rig.adapter.open_client(1).unwrap();
     let empty = SendRequest {
-        address: Address {
-            lid: 9,
-            qpn: 1,
-            ..Address::default()
-        },
+        address: Address::gsi(Lid(9)),
         ..SendRequest::default()
     };
     for first in (0..SENDS).step_by(BURST) {

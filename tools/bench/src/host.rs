@@ -220,6 +220,8 @@ impl<const HOOK: bool> Platform for Host<HOOK> {
 
     fn request_service(&self) {}
 
+    fn set_timer(&self, _delay: Duration) {}
+
     fn request_restart(&self) {}
 
     fn notify(&self, _client: ClientSlot) {}

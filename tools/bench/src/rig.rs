@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use ib_mad::{MAD_SIZE, Mad, attribute, class};
-use ib_wire::{GSI_QKEY, GlobalRoute, UdHeader};
+use ib_wire::{GlobalRoute, Lid, UdHeader};
 use mlx4_adapter::{
     Adapter, Address, ClientId, InterruptKind, Options, Qp, Segment, SendOptions, SendRequest,
 };
@@ -48,12 +48,7 @@ impl<const HOOK: bool> Rig<HOOK> {
             .context("the client's buffer is not DMA memory")?;
         let mut request = SendRequest {
             options: SendOptions::SIGNALED,
-            address: Address {
-                lid: 5,
-                qpn: 1,
-                qkey: GSI_QKEY,
-                ..Address::default()
-            },
+            address: Address::gsi(Lid(5)),
             segment_count: 1,
             ..SendRequest::default()
         };

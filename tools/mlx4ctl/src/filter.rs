@@ -59,7 +59,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     };
     let mut table = Table::new(&[">ADAPTER", "FILTER"]);
     let mut adapters = Vec::new();
-    for mut device in device::open(global.adapter)? {
+    for device in device::open(global.adapter)? {
         if let Some(filter) = wanted {
             device.call(&mlx4_abi::ioctl::trace::Filter::from(filter))?;
         }

@@ -50,7 +50,8 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     }
     if args.save {
         let live = devices[0].last_status()?.0.stat_flags;
-        device::save_parameter("StatFlags", live)
+        mlx4_client::Driver::new()?
+            .save_parameter("StatFlags", live)
             .context("the flags are in force, but cannot be saved")?;
     }
 

@@ -1,13 +1,13 @@
 //! Sending a request over the fabric and waiting for its response.
 
-use std::process;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use connectx::entry::Syndrome;
 use ib_mad::Mad;
-use ib_wire::GSI_QKEY;
-use mlx4_abi::ioctl::mad::{Address, Bind, Receive, Received, SendMad};
+use ib_mad::service::{Address, AgentId, Outcome, Registration, SendOptions};
+use ib_wire::{Lid, PkeyIndex};
+use mlx4_client::Event;
 
 use crate::device::Device;
 
@@ -18,25 +18,20 @@ pub struct Patience {
     pub tries: u32,
 }
 
-/// A handle that is bound to a port, and gets only the responses to its own requests.
+/// An agent with one request at a time.
 pub struct Requester {
     device: Device,
-    next_tid: u64,
+    agent: AgentId,
+    last_tid: u64,
 }
 
 impl Requester {
-    pub fn bind(mut device: Device, port: u8) -> Result<Self> {
-        // No other running program has our ID. The top 16 bits stay zero: managers use them.
-        let tid_value = u64::from(process::id()) << 16;
-        device.call(&Bind {
-            port,
-            tid_mask: !0xffff,
-            tid_value,
-            ..Bind::default()
-        })?;
+    pub fn bind(device: Device, port: u8) -> Result<Self> {
+        device.bind(port, 0)?;
         Ok(Self {
+            agent: device.register(&Registration::default())?,
             device,
-            next_tid: tid_value + 1,
+            last_tid: 0,
         })
     }
 
@@ -48,52 +43,36 @@ impl Requester {
         pkey_index: u16,
         patience: Patience,
     ) -> Result<Option<Mad>> {
-        request.set_tid(self.next_tid);
-        self.next_tid += 1;
-        let (qp, qkey) = if request.is_smp() {
-            (0, 0)
+        self.last_tid += 1;
+        request.set_tid(self.last_tid);
+        let mut to = if request.is_smp() {
+            Address::smi(Lid(lid))
         } else {
-            (1, GSI_QKEY)
+            Address::gsi(Lid(lid))
         };
-        let address = Address {
-            lid,
-            pkey_index,
-            qp,
-            qkey,
-            ..Address::default()
+        to.pkey_index = PkeyIndex(pkey_index);
+        let options = SendOptions {
+            timeout_ms: patience.timeout.as_millis().try_into()?,
+            retries: patience.tries - 1,
+            ..SendOptions::default()
         };
-        for _ in 0..patience.tries {
-            self.device.call(&SendMad {
-                address,
-                mad: request.0,
-            })?;
-            if let Some(response) =
-                self.response(request.tid(), Instant::now() + patience.timeout)?
+        self.device.send(self.agent, &to, &request.0, options)?;
+        loop {
+            for event in self
+                .device
+                .receive(None)?
+                .into_iter()
+                .filter_map(Event::into_mad)
             {
-                return Ok(Some(response));
+                let cause = match event.outcome {
+                    Outcome::Response => return Ok(Some(event.mad())),
+                    Outcome::TimedOut => return Ok(None),
+                    Outcome::Failed(syndrome) => Syndrome(syndrome).name(),
+                    Outcome::Stopped => "its queue was stopped",
+                    _ => continue,
+                };
+                bail!("the request was not sent: {cause}");
             }
         }
-        Ok(None)
-    }
-
-    fn response(&mut self, tid: u64, deadline: Instant) -> Result<Option<Mad>> {
-        while let Some(((), items)) = self.device.wait(&Receive {}, 1, deadline)? {
-            for item in items {
-                match (item.kind, item.detail) {
-                    (Received::MAD, _) if Mad(item.mad).tid() == tid => {
-                        return Ok(Some(Mad(item.mad)));
-                    }
-                    (Received::SEND_FAILED, 0) => {
-                        bail!("the request was not sent: its queue was stopped")
-                    }
-                    (Received::SEND_FAILED, syndrome) => bail!(
-                        "the request was not sent: {}",
-                        Syndrome(syndrome as u8).name()
-                    ),
-                    _ => {}
-                }
-            }
-        }
-        Ok(None)
     }
 }

@@ -55,7 +55,7 @@ type Delivery = (Batch, Vec<Record>);
 
 impl Ring {
     /// Attaches to `device`, with `Attach` options.
-    pub fn attach(mut device: Device, options: u32, global: &Global) -> Result<Self> {
+    pub fn attach(device: Device, options: u32, global: &Global) -> Result<Self> {
         let options = options
             | if global.show_keys {
                 Attach::SHOW_KEYS
@@ -67,12 +67,12 @@ impl Ring {
                 device,
                 next: attached.first,
             }),
-            Err(error) if device::failed_with(&error, Error::TOO_MANY) => Err(anyhow!(
+            Err(error) if error.status() == Some(Error::TOO_MANY) => Err(anyhow!(
                 "adapter {} already has {} trace readers, which is its limit",
                 device.number,
                 Tracer::MAX_READERS
             )),
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -91,18 +91,20 @@ impl Ring {
     fn follow(&mut self, mut deliver: impl FnMut(Delivery) -> bool) -> Result<()> {
         while !stop::requested() {
             let deadline = Instant::now() + IDLE_INTERVAL;
-            let delivery = match self
-                .device
-                .wait(&Read { wait: 1 }, Read::MAX_BATCH, deadline)
-            {
+            let delivery = match self.device.wait(
+                &Read { wait: 1 },
+                Read::MAX_BATCH,
+                deadline,
+                &stop::requested,
+            ) {
                 Ok(Some(delivery)) => delivery,
                 Ok(None) => self.read_now()?,
                 // A sleeping adapter keeps no request pending, but the reader stays attached.
-                Err(error) if device::failed_with(&error, Error::NOT_READY) => {
+                Err(error) if error.status() == Some(Error::NOT_READY) => {
                     stop::sleep_until(deadline);
                     self.read_now()?
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             };
             if !deliver(delivery) {
                 return Ok(());
@@ -112,7 +114,7 @@ impl Ring {
     }
 
     fn read_now(&mut self) -> Result<Delivery> {
-        self.device.list(&Read { wait: 0 }, Read::MAX_BATCH)
+        Ok(self.device.list(&Read { wait: 0 }, Read::MAX_BATCH)?)
     }
 }
 
@@ -134,7 +136,7 @@ impl<'a> Source<'a> {
             rings: Vec::new(),
             ports: Vec::new(),
         };
-        for mut device in device::open(global.adapter)? {
+        for device in device::open(global.adapter)? {
             let (number, (status, ports)) = (device.number, device.last_status()?);
             let ports = device::select_ports(ports, global.port)?.into_iter();
             let served = ports.filter(|port| port.link_layer == Port::INFINIBAND);

@@ -60,7 +60,7 @@ enum Target {
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<()> {
-    let mut device = device::open_one(global.adapter)?;
+    let device = device::open_one(global.adapter)?;
     let (class, lid, hops) = match &args.target {
         Target::Lid(lid) => (class::SUBN_LID_ROUTED, *lid, &[][..]),
         Target::Route(hops) => (class::SUBN_DIRECTED, PERMISSIVE_LID, &hops[..]),

@@ -41,6 +41,11 @@ impl Address {
         }
     }
 
+    /// For a route that is directed from its start.
+    pub fn directed() -> Self {
+        Self::smi(Lid::PERMISSIVE)
+    }
+
     /// QP1 of `lid`.
     pub fn gsi(lid: Lid) -> Self {
         Self {
@@ -53,7 +58,11 @@ impl Address {
     /// Where to answer a MAD that came from here.
     pub fn reversed(&self) -> Self {
         let route = self.route.map(|route| GlobalRoute {
-            source_gid: route.destination_gid,
+            // A multicast GID cannot be a source.
+            source_gid: match route.destination_gid {
+                [0xff, ..] => [0; 16],
+                own => own,
+            },
             destination_gid: route.source_gid,
             hop_limit: u8::MAX,
             ..route

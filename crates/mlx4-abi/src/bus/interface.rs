@@ -2,9 +2,8 @@
 
 use core::ffi::c_void;
 
-use crate::bus::{
-    Completion, Counters, DmaBuffer, Listen, PortState, Received, SendRequest, Status,
-};
+use crate::bus::{Completion, Counters, DmaBuffer, PortState, SendRequest, Status};
+use crate::mad::{MadSend, Received, Registration};
 
 /// The interface's GUID, `{b7d3f0a4-6c52-4e19-9a8b-41e5c2d7f360}`, as the number that its digits spell.
 /// cbindgen:ignore
@@ -14,9 +13,9 @@ pub const INTERFACE_GUID: u128 = 0xb7d3f0a4_6c52_4e19_9a8b_41e5c2d7f360;
 pub const HARDWARE_ID: &str = r"MLX4_BUS\IB_PORT";
 
 /// The version that this file describes. A later one only adds routines at the end.
-pub const INTERFACE_VERSION: u16 = 1;
+pub const INTERFACE_VERSION: u16 = 2;
 
-/// Tells a client that it has a completion, a MAD or an event to fetch.
+/// Tells a client that it has a completion, a message or an event to fetch.
 ///
 /// It runs at `PASSIVE_LEVEL`, never twice at once, and sometimes with nothing to fetch. It may
 /// call every routine but `set_notify` and `dereference`.
@@ -60,11 +59,34 @@ pub struct PortInterface {
     pub next_completion:
         unsafe extern "C" fn(context: *mut c_void, completion: *mut Completion) -> Status,
 
-    /// Replaces the choice of MADs to receive. `PASSIVE_LEVEL`.
-    pub listen: unsafe extern "C" fn(context: *mut c_void, choice: *const Listen) -> Status,
-    /// Fetches the oldest received MAD, or returns `EMPTY`.
-    pub next_received:
-        unsafe extern "C" fn(context: *mut c_void, received: *mut Received) -> Status,
+    /// Adds an agent. Its number is also the high half of its transaction IDs.
+    pub register_agent: unsafe extern "C" fn(
+        context: *mut c_void,
+        wanted: *const Registration,
+        agent: *mut u32,
+    ) -> Status,
+    /// Removes an agent, with its sends and what waits for it.
+    pub unregister_agent: unsafe extern "C" fn(context: *mut c_void, agent: u32) -> Status,
+    /// Replaces the client's bits in the port's CapabilityMask. IsSM has one holder.
+    /// `PASSIVE_LEVEL`.
+    pub set_capabilities: unsafe extern "C" fn(context: *mut c_void, bits: u32) -> Status,
+    /// Queues a copy of a message, with timeouts, retries and RMPP. `next_received` reports how it
+    /// ends. `tid`, unless null, gets its transaction ID on the wire.
+    pub send_mad: unsafe extern "C" fn(
+        context: *mut c_void,
+        send: *const MadSend,
+        message: *const u8,
+        length: u32,
+        tid: *mut u64,
+    ) -> Status,
+    /// Fetches the oldest received message or end of a send, or returns `EMPTY`. With `TOO_SMALL`,
+    /// `received->length` says what `capacity` must be.
+    pub next_received: unsafe extern "C" fn(
+        context: *mut c_void,
+        received: *mut Received,
+        message: *mut u8,
+        capacity: u32,
+    ) -> Status,
     /// Gives `MAD_SIZE` bytes to the port's firmware, with no key check, and replaces them with
     /// its reply. `PASSIVE_LEVEL`.
     pub local_mad: unsafe extern "C" fn(context: *mut c_void, mad: *mut u8) -> Status,

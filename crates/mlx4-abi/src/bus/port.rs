@@ -1,23 +1,4 @@
-//! The state, events and counters of a port.
-
-/// The logical state changed.
-pub const EVENT_STATE: u32 = 0x001;
-/// The LID or LMC changed.
-pub const EVENT_LID: u32 = 0x002;
-/// The subnet manager's LID or SL changed.
-pub const EVENT_MANAGER: u32 = 0x004;
-/// The P_Key table changed.
-pub const EVENT_PKEY: u32 = 0x008;
-/// The GID prefix or the port's GUID changed.
-pub const EVENT_GID: u32 = 0x010;
-/// The subnet manager asked clients to register again.
-pub const EVENT_REREGISTER: u32 = 0x020;
-/// The adapter powered down or failed, and every send has been completed.
-pub const EVENT_STOPPED: u32 = 0x040;
-/// The adapter is running again.
-pub const EVENT_STARTED: u32 = 0x080;
-/// MADs were dropped because the client's queue was full.
-pub const EVENT_OVERRUN: u32 = 0x100;
+//! The state and counters of a port.
 
 /// A port, as of the last PortInfo that passed through the driver. Codes are PortInfo's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

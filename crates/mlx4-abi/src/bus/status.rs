@@ -11,7 +11,11 @@ pub const QUEUE_FULL: Status = 0x8000_0011_u32 as i32;
 pub const EMPTY: Status = 0x8000_001a_u32 as i32;
 /// `STATUS_INVALID_PARAMETER`: a pointer is null or misaligned, or a field is out of range.
 pub const INVALID: Status = 0xc000_000d_u32 as i32;
-/// `STATUS_QUOTA_EXCEEDED`: the port has as many clients or buffers as it allows.
+/// `STATUS_BUFFER_TOO_SMALL`: the message is longer than the buffer, and still waits.
+pub const TOO_SMALL: Status = 0xc000_0023_u32 as i32;
+/// `STATUS_SHARING_VIOLATION`: another agent has one of the methods, or another client has IsSM.
+pub const IN_USE: Status = 0xc000_0043_u32 as i32;
+/// `STATUS_QUOTA_EXCEEDED`: a limit on clients, buffers, agents or a message's size.
 pub const LIMIT: Status = 0xc000_0044_u32 as i32;
 /// `STATUS_INSUFFICIENT_RESOURCES`: memory is short.
 pub const NO_MEMORY: Status = 0xc000_009a_u32 as i32;

@@ -1,8 +1,7 @@
-//! Sends, completions and received MADs. Numbers are in the processor's byte order; GIDs and
-//! MADs are as on the wire.
+//! Raw sends and their completions.
 
-/// Bytes in a MAD, which is also the longest payload of a send.
-pub const MAD_SIZE: usize = 256;
+use crate::mad::Address;
+
 /// Data segments in one send.
 pub const MAX_SEGMENTS: u32 = 4;
 
@@ -50,48 +49,6 @@ pub struct Segment {
     pub lkey: u32,
 }
 
-/// The fields of a global route header that its sender chooses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct GlobalRoute {
-    /// In a send, all zeros stand for the port's first GID.
-    pub source_gid: [u8; 16],
-    /// The destination.
-    pub destination_gid: [u8; 16],
-    /// 20 bits.
-    pub flow_label: u32,
-    /// The traffic class.
-    pub traffic_class: u8,
-    /// The hop limit.
-    pub hop_limit: u8,
-    /// Zero.
-    pub reserved: u16,
-}
-
-/// Where a send goes, or where a MAD came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Address {
-    /// The remote QP, 24 bits.
-    pub qpn: u32,
-    /// In a send, a value with bit 31 set stands for the sending QP's own key.
-    pub qkey: u32,
-    /// The remote LID. 0xffff is the permissive LID.
-    pub lid: u16,
-    /// An index into the port's P_Key table. QP0 always uses 0.
-    pub pkey_index: u16,
-    /// 4 bits.
-    pub service_level: u8,
-    /// The low 7 bits of the local LID.
-    pub path_bits: u8,
-    /// 1 if the packet has a global route header, else 0.
-    pub has_route: u8,
-    /// Zero.
-    pub reserved: u8,
-    /// That header, if there is one.
-    pub route: GlobalRoute,
-}
-
 /// One send. It and its segments are read only during the call, the payload until it completes.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -128,40 +85,4 @@ pub struct Completion {
     pub syndrome: u8,
     /// Zero.
     pub reserved: [u8; 5],
-}
-
-/// Which received MADs a client gets. A new client gets none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Listen {
-    /// Bit `c % 8` of byte `c / 8` asks for the requests of class `c` that firmware leaves.
-    pub request_classes: [u8; 32],
-    /// The bits of a response's transaction ID that count.
-    pub tid_mask: u64,
-    /// What those bits must be.
-    pub tid_value: u64,
-    /// 1 to get the responses that match, else 0.
-    pub responses: u8,
-    /// 1 to have the port say IsSM, else 0.
-    pub subnet_manager: u8,
-    /// Zero.
-    pub reserved: [u8; 6],
-}
-
-/// A MAD that arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Received {
-    /// The sender.
-    pub from: Address,
-    /// The immediate data, if there is any.
-    pub immediate: u32,
-    /// 1 if the packet had immediate data, else 0.
-    pub has_immediate: u8,
-    /// 0 or 1.
-    pub qp: u8,
-    /// Zero.
-    pub reserved: u16,
-    /// A directed route's hop pointer is already advanced.
-    pub mad: [u8; MAD_SIZE],
 }

@@ -2,7 +2,7 @@
 
 use mlx4_stats::{AdapterSnapshot, PortSnapshot};
 
-use crate::ioctl::{Request, code, layouts};
+use crate::ioctl::{Request, code};
 
 layouts! {
     /// Reads the card's counters, then lists the totals of each InfiniBand port.

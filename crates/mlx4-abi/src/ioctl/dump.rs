@@ -1,6 +1,6 @@
 //! Reading the card's contexts and queue entries.
 
-use crate::ioctl::{Request, code, layouts};
+use crate::ioctl::{Request, code};
 
 layouts! {
     /// Lists the bytes of an object, as the card has them. The output must have room for

@@ -44,9 +44,10 @@ errors! {
     NOT_SUPPORTED = STATUS_NOT_SUPPORTED 0xc000_00bb, 50, "the driver or the port does not support this";
     WRONG_STATE = STATUS_INVALID_DEVICE_STATE 0xc000_0184, 22, "the handle is not set up for this request";
     NOT_READY = STATUS_DEVICE_NOT_READY 0xc000_00a3, 21, "the adapter is not running";
-    BUSY = STATUS_DEVICE_BUSY 0x8000_0011, 170, "the send queue is full";
+    BUSY = STATUS_DEVICE_BUSY 0x8000_0011, 170, "too many sends are outstanding";
     NO_MEMORY = STATUS_INSUFFICIENT_RESOURCES 0xc000_009a, 1450, "the driver is out of memory";
-    TOO_MANY = STATUS_TOO_MANY_SESSIONS 0xc000_00ce, 69, "the adapter has as many readers or clients as it allows";
+    TOO_MANY = STATUS_TOO_MANY_SESSIONS 0xc000_00ce, 69, "a limit on readers, clients, agents or a message's size is reached";
+    IN_USE = STATUS_SHARING_VIOLATION 0xc000_0043, 32, "another program or driver has it";
     NO_PORT = STATUS_NOT_FOUND 0xc000_0225, 1168, "the adapter has no such port";
     TIMED_OUT = STATUS_IO_TIMEOUT 0xc000_00b5, 121, "the card did not answer in time";
     FIRMWARE = STATUS_IO_DEVICE_ERROR 0xc000_0185, 1117, "the card failed or refused the command";

@@ -1,87 +1,74 @@
-//! Sending and receiving MADs.
+//! The MAD service.
 
-use crate::ioctl::{Request, code, layouts};
+use ib_mad::service::Message;
+use zerocopy::IntoBytes;
 
-/// Bytes in a MAD.
-pub const MAD_SIZE: usize = 256;
+use crate::ioctl::message::{self, Reply, Writer};
+use crate::ioctl::{Error, Request, code};
+use crate::mad::{MAD_SIZE, MadSend, Received, Registration};
 
 layouts! {
-    /// Binds the handle to a port and says what it wants to receive.
-    ///
-    /// A handle stays with its port until it closes. Binding it again replaces what it listens to.
+    /// Binds the handle to a port, with which it stays until it closes. Binding it again replaces
+    /// its capability bits.
     pub struct Bind {
         /// 1 or 2.
         pub port: u8,
-        /// 1 to set the port's IsSM capability for as long as the handle says so and is open.
-        pub is_sm: u8,
-        /// Zero.
-        pub reserved: [u8; 6],
-        /// A response belongs to this handle if its TID, masked by this, equals `tid_value`.
-        pub tid_mask: u64,
-        /// See `tid_mask`. A value with bits outside the mask matches no response.
-        pub tid_value: u64,
-        /// The management classes whose requests it gets, one bit each. Handles may share a class.
-        pub classes: [u64; 4],
-    }
-
-    /// The other end of a MAD: where it goes, or where it came from.
-    pub struct Address {
-        /// The other end's LID; 0xffff on a directed route.
-        pub lid: u16,
-        /// Index in our port's P_Key table.
-        pub pkey_index: u16,
-        /// The other end's QP. Ours follows from the MAD's class.
-        pub qp: u32,
-        /// The Q_Key to send with; a value with bit 31 set stands for our QP's own.
-        pub qkey: u32,
-        /// Service level.
-        pub sl: u8,
-        /// The low bits of our LID.
-        pub path_bits: u8,
         /// Zero.
         pub reserved: [u8; 3],
-        /// 1 if the packet has a GRH, which the remaining fields give as on the wire.
-        pub has_grh: u8,
-        /// Hop limit.
-        pub hop_limit: u8,
-        /// Traffic class.
-        pub traffic_class: u8,
-        /// Flow label, 20 bits.
-        pub flow_label: u32,
-        /// In a send, all zeros stand for the port's first GID.
-        pub source_gid: [u8; 16],
-        /// Destination GID.
-        pub destination_gid: [u8; 16],
+        /// Bits for the port's CapabilityMask, while the handle is open. IsSM has one holder.
+        pub capabilities: u32,
     }
 
-    /// Sends one MAD from the bound port, and completes once it is queued.
+    /// Adds an agent on the bound port.
+    pub struct Register {
+        /// What it receives.
+        pub wanted: Registration,
+    }
+
+    /// The reply to [`Register`].
+    pub struct Registered {
+        /// The agent's number, which is also the high half of its transaction IDs.
+        pub agent: u32,
+    }
+
+    /// Removes an agent, with its sends and what waits for it.
+    pub struct Unregister {
+        /// The agent's number.
+        pub agent: u32,
+    }
+
+    /// Queues a message, whose bytes are the request's items. [`Receive`] reports how it ends.
     ///
     /// A directed-route request starts with hop pointer 0; one of no hops is answered by the
-    /// firmware. If the card fails the send, [`Receive`] reports [`Received::SEND_FAILED`].
+    /// firmware.
     pub struct SendMad {
-        /// The destination.
-        pub address: Address,
-        /// The MAD.
-        pub mad: [u8; MAD_SIZE],
+        /// Who sends it, where to, and how.
+        pub send: MadSend,
     }
 
-    /// Takes what has arrived for the bound handle: as many [`Received`] as the output holds.
+    /// The reply to [`SendMad`].
+    pub struct Queued {
+        /// The transaction ID on the wire.
+        pub tid: u64,
+    }
+
+    /// Takes what waits for the bound handle, as much as the output holds. It stays pending, and
+    /// can be cancelled, while there is nothing.
     ///
-    /// It stays pending, and can be cancelled, while there is nothing.
+    /// The reply's items are bytes: for each entry a `Received`, then its message, then zeros up
+    /// to a multiple of 8.
     pub struct Receive {}
 
-    /// A MAD, a failed send or a port event.
-    pub struct Received {
-        /// [`Self::MAD`], [`Self::SEND_FAILED`] or [`Self::PORT_EVENT`].
-        pub kind: u32,
-        /// The syndrome of a failed send (0 if its queue was stopped), or [`event`] bits.
-        pub detail: u32,
-        /// The TID of a failed send.
-        pub tid: u64,
-        /// Where the MAD came from.
-        pub address: Address,
-        /// The MAD.
-        pub mad: [u8; MAD_SIZE],
+    /// The reply to [`Receive`].
+    pub struct Entries {
+        /// How many entries follow; 0 if the first does not fit.
+        pub count: u32,
+        /// Bytes in the `Received` of each.
+        pub received_size: u32,
+        /// If the next entry did not fit, the size of an output that holds it; else 0.
+        pub needed: u32,
+        /// Zero.
+        pub reserved: u32,
     }
 
     /// Gives a MAD to the firmware's agents and returns their answer. Needs no [`Bind`].
@@ -101,75 +88,107 @@ layouts! {
         /// The response.
         pub mad: [u8; MAD_SIZE],
     }
-}
 
-impl Bind {
-    /// Adds `class` to the claimed classes.
-    pub fn claim(&mut self, class: u8) {
-        self.classes[usize::from(class / 64)] |= 1 << (class % 64);
-    }
-
-    /// Whether `class` is claimed.
-    pub fn claims(&self, class: u8) -> bool {
-        self.classes[usize::from(class / 64)] >> (class % 64) & 1 != 0
+    /// Lists a port's P_Key table, as 16-bit items. Needs no [`Bind`].
+    pub struct GetPkeys {
+        /// 1 or 2.
+        pub port: u8,
+        /// Zero.
+        pub reserved: [u8; 3],
     }
 }
 
-impl Received {
-    /// A MAD arrived.
-    pub const MAD: u32 = 1;
-    /// A [`SendMad`] did not reach the wire.
-    pub const SEND_FAILED: u32 = 2;
-    /// Something about the port changed.
-    pub const PORT_EVENT: u32 = 3;
+impl GetPkeys {
+    /// No table is longer.
+    pub const MAX: usize = 128;
 }
 
-/// Port events, as bits: one report can hold several.
-pub mod event {
-    /// The port's state changed.
-    pub const STATE: u32 = 0x01;
-    /// Its LID changed.
-    pub const LID: u32 = 0x02;
-    /// Its subnet manager changed.
-    pub const MANAGER: u32 = 0x04;
-    /// Its P_Key table changed.
-    pub const PKEY: u32 = 0x08;
-    /// Its GID changed.
-    pub const GID: u32 = 0x10;
-    /// The subnet manager asks clients to register again.
-    pub const REREGISTER: u32 = 0x20;
-    /// The adapter powered down or failed.
-    pub const STOPPED: u32 = 0x40;
-    /// The adapter is running again.
-    pub const STARTED: u32 = 0x80;
-    /// MADs were dropped, because this handle did not take them in time.
-    pub const OVERRUN: u32 = 0x100;
+impl Receive {
+    /// The most entries in one reply.
+    pub const MAX_BATCH: u32 = 256;
+
+    /// The size of an output that holds `count` messages of `length` bytes.
+    pub const fn output_size(count: usize, length: usize) -> usize {
+        message::reply_size::<Self>(count * (size_of::<Received>() + length.next_multiple_of(8)))
+    }
+}
+
+impl Writer<'_, Receive> {
+    /// The longest message that the next entry can have; `None` if no entry fits.
+    pub fn room_for_message(&self) -> Option<usize> {
+        (self.room() / 8 * 8).checked_sub(size_of::<Received>())
+    }
+
+    /// Adds an entry.
+    pub fn push_entry(
+        &mut self,
+        received: &Received,
+        message: Option<&Message>,
+    ) -> Result<(), Error> {
+        let length = message.map_or(0, Message::len);
+        let size = size_of::<Received>() + length.next_multiple_of(8);
+        let fill = |room: &mut [u8]| {
+            let entry = room.get_mut(..size).ok_or(Error::OUTPUT_TOO_SMALL)?;
+            let _ = received.write_to_prefix(entry);
+            let bytes = entry.get_mut(size_of::<Received>()..).unwrap_or_default();
+            bytes.get_mut(length..).unwrap_or_default().fill(0);
+            if let Some(message) = message {
+                message.read(0, bytes);
+            }
+            Ok(size)
+        };
+        self.extend_with(fill).map(drop)
+    }
+
+    /// Ends a reply of `count` entries. `too_long` is the length of a message that did not fit.
+    pub fn finish_entries(self, count: u32, too_long: Option<usize>) -> Result<usize, Error> {
+        self.finish(&Entries {
+            count,
+            received_size: size_of::<Received>() as u32,
+            needed: too_long.map_or(0, |length| Receive::output_size(1, length) as u32),
+            reserved: 0,
+        })
+    }
+}
+
+impl<'a> Reply<'a, Receive> {
+    /// Each entry with its message.
+    pub fn entries(&self) -> impl Iterator<Item = (Received, &'a [u8])> + use<'a> {
+        let (mut rest, size) = (self.item_bytes(), self.body.received_size as usize);
+        (0..self.body.count).map_while(move |_| {
+            let (received, after) = rest.split_at_checked(size)?;
+            let received: Received = message::resized(received);
+            let length = received.length as usize;
+            rest = after.get(length.next_multiple_of(8)..)?;
+            Some((received, after.get(..length)?))
+        })
+    }
 }
 
 impl Request for Bind {
     const CODE: u32 = code(0x10);
+    const VERSION: u32 = 2;
     type Reply = ();
     type Item = ();
 
     fn reserved_is_zero(&self) -> bool {
-        self.reserved == [0; 6] && self.is_sm <= 1
+        self.reserved == [0; 3]
     }
 }
 
 impl Request for SendMad {
     const CODE: u32 = code(0x11);
-    type Reply = ();
+    const VERSION: u32 = 2;
+    const TAKES_BYTES: bool = true;
+    type Reply = Queued;
     type Item = ();
-
-    fn reserved_is_zero(&self) -> bool {
-        self.address.reserved == [0; 3] && self.address.has_grh <= 1
-    }
 }
 
 impl Request for Receive {
     const CODE: u32 = code(0x12);
-    type Reply = ();
-    type Item = Received;
+    const VERSION: u32 = 2;
+    type Reply = Entries;
+    type Item = u8;
 }
 
 impl Request for LocalMad {
@@ -179,5 +198,27 @@ impl Request for LocalMad {
 
     fn reserved_is_zero(&self) -> bool {
         self.reserved == [0; 6] && self.show_keys <= 1
+    }
+}
+
+impl Request for Register {
+    const CODE: u32 = code(0x14);
+    type Reply = Registered;
+    type Item = ();
+}
+
+impl Request for Unregister {
+    const CODE: u32 = code(0x15);
+    type Reply = ();
+    type Item = ();
+}
+
+impl Request for GetPkeys {
+    const CODE: u32 = code(0x16);
+    type Reply = ();
+    type Item = u16;
+
+    fn reserved_is_zero(&self) -> bool {
+        self.reserved == [0; 3]
     }
 }

@@ -1,6 +1,6 @@
 //! The envelope of every input and output: a [`Header`], a body, then a list of items.
 //!
-//! Bodies and items grow at their end without a new [`VERSION`]. The header gives their sizes, so
+//! Bodies and items grow at their end without a new [`Request::VERSION`]. The header gives their sizes, so
 //! a program skips reply fields that it does not know and reads missing ones as zero. The driver
 //! accepts a longer request only if the fields that it does not know are zero.
 
@@ -8,10 +8,7 @@ use core::marker::PhantomData;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::ioctl::{Error, Request, layouts};
-
-/// Changes only when old programs could no longer work.
-pub const VERSION: u32 = 1;
+use crate::ioctl::{Error, Request};
 
 /// A type that can be copied to and from any bytes of its size.
 pub trait Plain: FromBytes + IntoBytes + Immutable {}
@@ -20,21 +17,21 @@ impl<T: FromBytes + IntoBytes + Immutable> Plain for T {}
 layouts! {
     /// The start of every input and output.
     pub struct Header {
-        /// [`VERSION`].
+        /// The request's version.
         pub version: u32,
         /// Bytes in the body.
         pub body_size: u32,
-        /// Bytes in each item; 0 in a request.
+        /// Bytes in each item.
         pub item_size: u32,
-        /// Items after the body; 0 in a request.
+        /// Items after the body.
         pub item_count: u32,
     }
 }
 
 impl Header {
-    fn describing<Body, Item>(item_count: usize) -> Self {
+    fn describing<Body, Item>(version: u32, item_count: usize) -> Self {
         Self {
-            version: VERSION,
+            version,
             body_size: size_of::<Body>() as u32,
             item_size: size_of::<Item>() as u32,
             item_count: item_count as u32,
@@ -42,9 +39,9 @@ impl Header {
     }
 
     /// Splits a message into its header, body and items, which must account for every byte.
-    fn split(message: &[u8]) -> Result<(Self, &[u8], &[u8]), Error> {
+    fn split(message: &[u8], version: u32) -> Result<(Self, &[u8], &[u8]), Error> {
         let (header, rest) = Self::read_from_prefix(message).map_err(|_| Error::BAD_LENGTH)?;
-        if header.version != VERSION {
+        if header.version != version {
             return Err(Error::BAD_VERSION);
         }
         let item_bytes = u64::from(header.item_size) * u64::from(header.item_count);
@@ -58,24 +55,31 @@ impl Header {
 /// The input buffer for `request`.
 #[cfg(feature = "std")]
 pub fn encode<R: Request>(request: &R) -> Vec<u8> {
-    [
-        Header::describing::<R, ()>(0).as_bytes(),
-        request.as_bytes(),
-    ]
-    .concat()
+    encode_with(request, &[])
 }
 
-/// Checks an input buffer and copies the request out of it.
-pub fn request<R: Request>(input: &[u8]) -> Result<R, Error> {
-    let (header, body, _) = Header::split(input)?;
+/// The input buffer for a request that lists `bytes`.
+#[cfg(feature = "std")]
+pub fn encode_with<R: Request>(request: &R, bytes: &[u8]) -> Vec<u8> {
+    let header = Header {
+        item_size: R::TAKES_BYTES.into(),
+        ..Header::describing::<R, ()>(R::VERSION, bytes.len())
+    };
+    [header.as_bytes(), request.as_bytes(), bytes].concat()
+}
+
+/// Checks an input buffer and copies the request out of it. Also returns the bytes it lists.
+pub fn request<R: Request>(input: &[u8]) -> Result<(R, &[u8]), Error> {
+    let (header, body, bytes) = Header::split(input, R::VERSION)?;
     let (request, newer_fields) = R::read_from_prefix(body).map_err(|_| Error::BAD_LENGTH)?;
-    if header.item_count != 0 || newer_fields.iter().any(|&byte| byte != 0) {
+    let lists_bytes = R::TAKES_BYTES && header.item_size == 1;
+    if header.item_count != 0 && !lists_bytes || newer_fields.iter().any(|&byte| byte != 0) {
         return Err(Error::NOT_SUPPORTED);
     }
     if !request.reserved_is_zero() {
         return Err(Error::BAD_PARAMETER);
     }
-    Ok(request)
+    Ok((request, bytes))
 }
 
 /// The size of a reply to `R` that lists `items` items.
@@ -119,6 +123,13 @@ impl<'a, R: Request> Writer<'a, R> {
         self.items == 0
     }
 
+    /// The bytes that are left for items.
+    pub fn room(&self) -> usize {
+        self.output
+            .len()
+            .saturating_sub(reply_size::<R>(self.items))
+    }
+
     /// Whether one more item fits.
     pub fn has_room(&self) -> bool {
         self.require(1).is_ok()
@@ -147,7 +158,10 @@ impl<'a, R: Request> Writer<'a, R> {
 
     /// Writes the header and the body, and returns the length of the reply.
     pub fn finish(mut self, body: &R::Reply) -> Result<usize, Error> {
-        self.write_at(0, &Header::describing::<R::Reply, R::Item>(self.items))?;
+        self.write_at(
+            0,
+            &Header::describing::<R::Reply, R::Item>(R::VERSION, self.items),
+        )?;
         self.write_at(size_of::<Header>(), body)?;
         Ok(reply_size::<R>(self.items))
     }
@@ -171,12 +185,17 @@ pub struct Reply<'a, R: Request> {
 impl<'a, R: Request> Reply<'a, R> {
     /// Checks the bytes that an IOCTL returned.
     pub fn parse(output: &'a [u8]) -> Result<Self, Error> {
-        let (header, body, items) = Header::split(output)?;
+        let (header, body, items) = Header::split(output, R::VERSION)?;
         Ok(Self {
             body: resized(body),
             item_size: header.item_size as usize,
             items,
         })
+    }
+
+    /// The items as they are in the output.
+    pub fn item_bytes(&self) -> &'a [u8] {
+        self.items
     }
 
     /// The items after the body.
@@ -186,7 +205,7 @@ impl<'a, R: Request> Reply<'a, R> {
 }
 
 /// Reads a `T` that an older or a newer driver wrote.
-fn resized<T: Plain>(bytes: &[u8]) -> T {
+pub(super) fn resized<T: Plain>(bytes: &[u8]) -> T {
     let mut value = T::new_zeroed();
     for (to, from) in value.as_mut_bytes().iter_mut().zip(bytes) {
         *to = *from;

@@ -10,7 +10,7 @@
 //! let input = message::encode(&Bind { port: 1, ..Bind::default() });
 //! // DeviceIoControl(handle, Bind::CODE, input, ...)
 //! assert_eq!(Bind::CODE, 0x8c4d_e040);
-//! assert_eq!(message::request::<Bind>(&input).unwrap().port, 1);
+//! assert_eq!(message::request::<Bind>(&input).unwrap().0.port, 1);
 //! ```
 
 pub mod counters;
@@ -18,8 +18,6 @@ pub mod dump;
 mod error;
 pub mod mad;
 pub mod message;
-#[cfg(feature = "std")]
-pub mod socket;
 pub mod status;
 pub mod trace;
 
@@ -52,6 +50,11 @@ pub const DEVICE_TYPE: u32 = 0x8c4d;
 pub trait Request: Plain {
     /// The code for `DeviceIoControl`.
     const CODE: u32;
+    /// The version in the header of its input and output. It changes only when old programs could
+    /// no longer use this request.
+    const VERSION: u32 = 1;
+    /// Whether the input lists bytes after its body.
+    const TAKES_BYTES: bool = false;
     /// The body of the output.
     type Reply: Plain;
     /// What the output lists after its body; `()` if nothing.
@@ -69,21 +72,3 @@ const fn code(function: u32) -> u32 {
     const READ_AND_WRITE_ACCESS: u32 = 3;
     DEVICE_TYPE << 16 | READ_AND_WRITE_ACCESS << 14 | (FIRST_VENDOR_FUNCTION + function) << 2
 }
-
-/// Declares `repr(C)` structures without padding, for which all zeroes is the default.
-macro_rules! layouts {
-    ($($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* })*) => {$(
-        $(#[$attribute])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
-        #[repr(C)]
-        pub struct $name { $($fields)* }
-
-        impl Default for $name {
-            fn default() -> Self {
-                zerocopy::FromZeros::new_zeroed()
-            }
-        }
-    )*};
-}
-use layouts;

@@ -1,7 +1,7 @@
 //! What an adapter says about itself, and about a failed request.
 
 use crate::ioctl::trace::Filter;
-use crate::ioctl::{Request, code, layouts};
+use crate::ioctl::{Request, code};
 
 layouts! {
     /// Describes the adapter and lists its ports. Works whatever state the adapter is in.
@@ -58,6 +58,12 @@ layouts! {
         pub restarts: u32,
         /// 1 if the firmware's secure host mode keeps QP0's traffic from the driver.
         pub secure_host: u32,
+        /// System image GUID.
+        pub system_guid: u64,
+        /// The hardware's revision.
+        pub revision: u32,
+        /// Zero.
+        pub reserved: u32,
     }
 
     /// One port. The codes are those of PortInfo.

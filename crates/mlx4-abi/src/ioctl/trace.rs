@@ -3,7 +3,7 @@
 pub use mlx4_trace::Record;
 use mlx4_trace::StatFlags;
 
-use crate::ioctl::{Request, code, layouts};
+use crate::ioctl::{Request, code};
 
 layouts! {
     /// Changes the adapter's `StatFlags` at once. The registry stays as it is.

@@ -4,12 +4,14 @@
 use connectx::command::{Opcode, Status};
 use connectx::mailbox::Arrival;
 use connectx::query::BadAnswer;
-use ib_mad::{Mad, PERMISSIVE_LID, attribute, class, method, status};
+use ib_mad::service::Path;
+use ib_mad::{Mad, attribute, class, method, route, status};
+use ib_wire::{Lid, ServiceLevel};
 use mlx4_stats::MadCounter;
 
 use super::Card;
 use crate::port::{AgentJob, Sender, Task};
-use crate::{Address, Error, Fault, GlobalRoute, Platform, PortEvents, Qp, Received, route};
+use crate::{Address, Error, Fault, Platform, PortEvents, Qp, Received};
 
 impl<P: Platform> Card<'_, P> {
     /// Does the oldest job of a port's agent. Returns whether there was one.
@@ -42,14 +44,12 @@ impl<P: Platform> Card<'_, P> {
                     return Ok(false);
                 }
                 Address {
-                    lid: status.sm_lid,
-                    service_level: status.sm_sl,
-                    ..well_known(*qp)
+                    service_level: ServiceLevel::from_low_bits(status.sm_sl),
+                    ..match qp {
+                        Qp::Smi => Address::smi(Lid(status.sm_lid)),
+                        Qp::Gsi => Address::gsi(Lid(status.sm_lid)),
+                    }
                 }
-            }
-            Task::Refuse => {
-                refuse(mad);
-                reply_address(source)
             }
             Task::AskFirmware => {
                 let wants_reply = mad.expects_response();
@@ -57,15 +57,16 @@ impl<P: Platform> Card<'_, P> {
                 if !(wants_reply && has_reply) {
                     return Ok(!wants_reply);
                 }
-                reply_address(source)
+                source.reversed()
             }
         };
         let send = |mad: &Mad| {
             self.adapter.with_port(port, |port| {
                 port.post_mad(self.adapter, Sender::Agent, &to, mad)
+                    .map(|()| port.ring_doorbell(&self.adapter.platform, *qp))
             })
         };
-        Ok(route::outgoing(mad, port).and_then(|_| send(mad)).is_ok())
+        Ok(route::outgoing(mad, port).is_ok() && send(mad).is_ok())
     }
 
     pub fn answer_local(&mut self, port: u8, mad: &mut Mad) -> Result<(), Error> {
@@ -79,32 +80,29 @@ impl<P: Platform> Card<'_, P> {
         }
     }
 
-    /// Delivers an SMP whose directed route ends at the port that sent it.
-    pub fn loop_back(&mut self, port: u8, mad: Mad) -> Result<(), Error> {
-        let source = Address {
-            lid: PERMISSIVE_LID,
-            ..well_known(Qp::Smi)
-        };
-        let mut received = Received {
-            qp: Qp::Smi,
-            source,
-            immediate: None,
-            mad,
-        };
-        let (adapter, totals) = (self.adapter, self.adapter.statistics.port(port));
-        let deliver =
-            |received: &Received| adapter.on_port(port, |port| port.deliver(totals, received));
-        let wants_reply = route::is_get_or_set(&received.mad);
-        if wants_reply && route::is_for_firmware(&received.mad) {
-            self.answer_local(port, &mut received.mad)?;
-        } else if deliver(&received).is_none() && wants_reply {
-            refuse(&mut received.mad);
-        } else {
-            return Ok(());
+    /// Delivers the oldest SMP whose directed route ends at the port that sent it. Returns whether
+    /// there was one.
+    #[inline(never)]
+    pub fn loop_back(&mut self, port: u8) -> Result<bool, Fault> {
+        let (adapter, mut mad) = (self.adapter, Mad::ZERO);
+        let packet = adapter.on_port(port, |port| {
+            (port.mads.engine).next_packet(Path::Local, adapter.platform.uptime(), &mut mad)
+        });
+        if packet.is_none() {
+            return Ok(false);
         }
-        received.mad.set_hop_pointer(0);
-        deliver(&received);
-        Ok(())
+        let mut arrives = Ok(true);
+        if route::is_get_or_set(&mad) && route::is_for_firmware(&mad) {
+            arrives = self.ask_firmware(port, None, &mut mad);
+            mad.set_hop_pointer(0);
+        }
+        adapter.on_port(port, |port| {
+            if arrives == Ok(true) {
+                port.deliver(adapter, &mad, &Address::directed());
+            }
+            port.run_mad_service(adapter);
+        });
+        arrives.map(|_| true)
     }
 
     /// Replaces `mad` with the firmware's reply, or returns `false` if it gives none.
@@ -201,48 +199,15 @@ impl<P: Platform> Card<'_, P> {
     }
 }
 
-/// The address of `qp` at the other end, but for its LID.
-fn well_known(qp: Qp) -> Address {
-    Address {
-        qpn: qp.number().into(),
-        qkey: qp.qkey(),
-        ..Address::default()
-    }
-}
-
 fn arrival_of(job: &AgentJob) -> Arrival {
     let Received { qp, source, .. } = &job.received;
     Arrival {
         qp: qp.number(),
-        source_lid: source.lid,
-        source_qpn: source.qpn,
-        service_level: source.service_level,
+        source_lid: source.lid.0,
+        source_qpn: source.qpn.get(),
+        service_level: source.service_level.get(),
         path_bits: source.path_bits,
-        pkey_index: source.pkey_index,
+        pkey_index: source.pkey_index.0,
         grh: job.grh,
-    }
-}
-
-fn reply_address(source: &Address) -> Address {
-    const MULTICAST: u8 = 0xff;
-    let route = source.route.map(|route| GlobalRoute {
-        hop_limit: u8::MAX,
-        source_gid: if route.destination_gid.starts_with(&[MULTICAST]) {
-            [0; 16]
-        } else {
-            route.destination_gid
-        },
-        destination_gid: route.source_gid,
-        ..route
-    });
-    Address { route, ..*source }
-}
-
-/// Turns a Get or Set into the reply that says it is not supported.
-fn refuse(mad: &mut Mad) {
-    mad.set_method(method::GET_RESP);
-    mad.set_status(status::UNSUPPORTED_ATTRIBUTE);
-    if mad.is_directed() {
-        mad.set_returning(true);
     }
 }

@@ -71,7 +71,7 @@ struct PortControl {
     capabilities: PortCapabilities,
     /// As the firmware had it before the driver changed anything.
     capability_mask: u32,
-    announces_manager: bool,
+    announced_capabilities: u32,
     counters: Option<LinkReader>,
 }
 

@@ -127,32 +127,28 @@ impl<P: Platform> Card<'_, P> {
         }
     }
 
-    /// Makes the port's IsSM capability say whether one of its clients is a subnet manager.
-    pub fn announce_manager(&mut self, port: u8) -> Result<(), Fault> {
-        let has_manager = self
-            .adapter
-            .on_port(port, |port| port.clients.has_manager());
-        if self.port(port).announces_manager == has_manager {
+    /// Adds the bits that the port's clients want to its capability mask.
+    pub fn announce_capabilities(&mut self, port: u8) -> Result<(), Fault> {
+        let wanted = (self.adapter).on_port(port, |port| port.mads.engine.capabilities());
+        if self.port(port).announced_capabilities == wanted {
             return Ok(());
         }
-        let mask =
-            self.port(port).capability_mask | if has_manager { capability::IS_SM } else { 0 };
+        let mask = self.port(port).capability_mask | wanted;
         self.run_with(Command::on(Opcode::SET_PORT, port.into()), |mailbox| {
             mailbox::write_set_port(mailbox, mask, None)
         })?;
-        self.port(port).announces_manager = has_manager;
+        self.port(port).announced_capabilities = wanted;
         self.read_port_info(port)
     }
 
     #[inline(never)]
     fn open_port(&mut self, port: u8) -> Result<(), Fault> {
-        let node_guid = self
-            .get(port, class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0)?
-            .node_info()
-            .node_guid();
-        self.adapter
-            .identity
-            .with(|identity| identity.node_guid = node_guid);
+        let reply = self.get(port, class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0)?;
+        self.adapter.identity.with(|identity| {
+            identity.node_guid = reply.node_info().node_guid();
+            identity.system_guid = reply.node_info().system_image_guid();
+            identity.revision = reply.node_info().revision();
+        });
         self.read_tables(port)?;
         let baseline = self.read_counters(port);
         if self.tolerate(baseline)?.is_none() {
@@ -172,7 +168,7 @@ impl<P: Platform> Card<'_, P> {
             port.poll(self.adapter)
         });
         self.read_port_info(port)?;
-        self.announce_manager(port)
+        self.announce_capabilities(port)
     }
 
     pub fn cqn(&self, port: u8) -> u32 {

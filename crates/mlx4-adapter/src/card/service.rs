@@ -59,15 +59,18 @@ impl<P: Platform> Card<'_, P> {
         if news.info_changed {
             self.attempt(|card| card.read_port_info(port))?;
         }
-        self.attempt(|card| card.announce_manager(port))?;
+        self.attempt(|card| card.announce_capabilities(port))?;
         for _ in 0..AGENT_BUDGET {
-            let had_job =
-                self.is_running() && self.attempt(|card| card.do_agent_job(port))? != Some(false);
+            let had_job = self.is_running()
+                && self.attempt(|card| Ok(card.do_agent_job(port)? | card.loop_back(port)?))?
+                    != Some(false);
             adapter.on_port(port, |port| port.poll_backlog(adapter));
             if !had_job {
                 break;
             }
         }
+        // A queue that has recovered has room again.
+        adapter.on_port(port, |port| port.run_mad_service(adapter));
         Ok(())
     }
 }

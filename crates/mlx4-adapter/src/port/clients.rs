@@ -2,21 +2,19 @@
 
 use alloc::boxed::Box;
 
-use ib_mad::Mad;
+use ib_mad::service::Owner;
 
 use super::queue_pair::{PendingSend, Sender};
 use crate::heap::{self, Fifo};
 use crate::{
-    CLIENT_RECEIVE_DEPTH, CLIENT_SEND_DEPTH, ClientId, Completion, Error, Listen,
-    MAX_CLIENTS_PER_PORT, PortEvents, Qp, Received, SendStatus,
+    CLIENT_SEND_DEPTH, ClientId, Completion, Error, MAX_CLIENTS_PER_PORT, PortEvents, Qp,
+    SendStatus,
 };
 
 pub struct Client {
     generation: u32,
     in_flight: usize,
-    pub listen: Listen,
     pub completions: Fifo<Completion>,
-    pub received: Fifo<Received>,
     pub events: PortEvents,
 }
 
@@ -25,15 +23,13 @@ impl Client {
         Some(Self {
             generation: 0,
             in_flight: 0,
-            listen: Listen::default(),
             completions: Fifo::new(CLIENT_SEND_DEPTH)?,
-            received: Fifo::new(CLIENT_RECEIVE_DEPTH)?,
             events: PortEvents::empty(),
         })
     }
 
     pub fn has_news(&self) -> bool {
-        !(self.completions.is_empty() && self.received.is_empty() && self.events.is_empty())
+        !(self.completions.is_empty() && self.events.is_empty())
     }
 
     /// Sets a place aside for a send's completion, so that none is ever dropped.
@@ -43,27 +39,6 @@ impl Client {
         self.in_flight += usize::from(has_room);
         has_room
     }
-
-    fn wants(&self, mad: &Mad) -> bool {
-        if mad.is_response() {
-            return self
-                .listen
-                .responses
-                .is_some_and(|tids| mad.tid() & tids.mask == tids.value);
-        }
-        let classes = self
-            .listen
-            .request_classes
-            .get(usize::from(mad.class() / 8));
-        classes.is_some_and(|classes| classes >> (mad.class() % 8) & 1 != 0)
-    }
-}
-
-/// How many clients wanted a MAD, and how many of them had no room for it.
-#[derive(Clone, Copy, Default)]
-pub struct Delivery {
-    pub wanted: u32,
-    pub overruns: u32,
 }
 
 pub struct Clients {
@@ -127,13 +102,6 @@ impl Clients {
         core::mem::take(&mut self.news)
     }
 
-    pub fn has_manager(&self) -> bool {
-        self.table
-            .iter()
-            .flatten()
-            .any(|client| client.listen.subnet_manager)
-    }
-
     pub fn complete(&mut self, send: &PendingSend, qp: Qp, status: SendStatus) {
         let Sender::Client(id) = send.sender else {
             return;
@@ -152,33 +120,17 @@ impl Clients {
         }
     }
 
-    pub fn deliver(&mut self, received: &Received) -> Delivery {
-        let mut delivery = Delivery::default();
-        self.for_each(|client| {
-            let wants = client.wants(&received.mad);
-            delivery.wanted += u32::from(wants);
-            if wants && !client.received.push(received.clone()) {
-                delivery.overruns += 1;
-                client.events |= PortEvents::OVERRUN;
-            }
-            wants
-        });
-        delivery
+    /// The MAD service has something for `owner`.
+    pub fn wake(&mut self, owner: Owner, events: PortEvents) {
+        if let Some(Some(client)) = self.table.get_mut(owner.0 as usize) {
+            client.events |= events;
+            self.news |= 1 << owner.0;
+        }
     }
 
     pub fn announce(&mut self, events: PortEvents) {
         if !events.is_empty() {
-            self.for_each(|client| {
-                client.events |= events;
-                true
-            });
-        }
-    }
-
-    /// `visit` returns whether it gave the client something new.
-    fn for_each(&mut self, mut visit: impl FnMut(&mut Client) -> bool) {
-        for (index, place) in self.table.iter_mut().enumerate() {
-            self.news |= u32::from(place.as_mut().is_some_and(&mut visit)) << index;
+            (0..MAX_CLIENTS_PER_PORT as u32).for_each(|index| self.wake(Owner(index), events));
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use connectx::entry::{ENTRY_BYTES, RECEIVE_WITH_IMMEDIATE, Syndrome, cqe, receive_cqe};
 use connectx::wqe::GRH_BYTES;
-use ib_mad::{MAD_SIZE, Mad, method};
-use ib_wire::{GlobalRoute, Grh};
-use mlx4_stats::{MadCounter, PortTotals, QueueCounter};
+use ib_mad::{MAD_SIZE, Mad, method, route};
+use ib_wire::{GlobalRoute, Grh, Lid, PkeyIndex, QKey, Qpn, ServiceLevel};
+use mlx4_stats::{MadCounter, QueueCounter};
 
 use super::{Failure, Port};
-use crate::{Adapter, Address, Platform, Qp, Received, SendStatus, route};
+use crate::{Adapter, Address, Platform, Qp, Received, SendStatus};
 
 /// Completions of one port in one DPC, or in one turn of the service thread.
 pub const BUDGET: u32 = 16;
@@ -18,8 +18,6 @@ pub enum Task {
     AskFirmware,
     /// The card's own trap, for the subnet manager.
     ForwardTrap,
-    /// A Get or Set that nobody here serves.
-    Refuse,
 }
 
 pub struct AgentJob {
@@ -61,6 +59,7 @@ impl<P: Platform> Port<P> {
                 break;
             }
         }
+        self.run_mad_service(adapter);
         budget == 0
     }
 
@@ -136,8 +135,8 @@ impl<P: Platform> Port<P> {
             let status = syndrome
                 .filter(|_| later == 0)
                 .map_or(SendStatus::Sent, SendStatus::Failed);
-            if let Some(send) = pair.retire_oldest() {
-                self.clients.complete(&send, qp, status);
+            if let Some(send) = self.pair(qp).and_then(|pair| pair.retire_oldest()) {
+                self.end_send(&send, qp, status);
             }
         }
     }
@@ -160,16 +159,16 @@ impl<P: Platform> Port<P> {
             .then(|| receive_cqe::IMMEDIATE.get32(entry));
         let has_pkey_index = qp == Qp::Gsi && immediate.is_none();
         let source = Address {
-            lid: receive_cqe::SOURCE_LID.get16(entry),
-            qpn: receive_cqe::SOURCE_QPN.get32(entry),
-            qkey: qp.qkey(),
-            service_level: receive_cqe::SERVICE_LEVEL.get8(entry),
+            lid: Lid(receive_cqe::SOURCE_LID.get16(entry)),
+            qpn: Qpn::from_low_bits(receive_cqe::SOURCE_QPN.get32(entry)),
+            qkey: QKey(qp.qkey()),
+            service_level: ServiceLevel::from_low_bits(receive_cqe::SERVICE_LEVEL.get8(entry)),
             path_bits: receive_cqe::PATH_BITS.get8(entry),
-            pkey_index: if has_pkey_index {
+            pkey_index: PkeyIndex(if has_pkey_index {
                 receive_cqe::PKEY_INDEX.get16(entry)
             } else {
                 0
-            },
+            }),
             route: grh.as_ref().map(route_of),
         };
         let mut received = Received {
@@ -183,9 +182,13 @@ impl<P: Platform> Port<P> {
         let class = received.mad.class();
         totals.count_mad(MadCounter::Received, class);
         let is_valid = length == MAD_SIZE
-            && (qp == Qp::Smi) == (source.qpn == 0)
-            && route::incoming(&mut received.mad, qp, self.number);
-        if !(is_valid && self.dispatch(totals, received, grh)) {
+            && (qp == Qp::Smi) == (source.qpn == Qpn::SMI)
+            && route::incoming(
+                &mut received.mad,
+                Qpn::from_low_bits(qp.number().into()),
+                self.number,
+            );
+        if !(is_valid && self.dispatch(adapter, received, grh)) {
             totals.count_mad(MadCounter::Dropped, class);
         }
     }
@@ -193,7 +196,7 @@ impl<P: Platform> Port<P> {
     /// Returns whether somebody got the MAD.
     fn dispatch(
         &mut self,
-        totals: &PortTotals,
+        adapter: &Adapter<P>,
         received: Received,
         grh: Option<[u8; GRH_BYTES]>,
     ) -> bool {
@@ -201,16 +204,12 @@ impl<P: Platform> Port<P> {
         if mad.is_response() {
             self.open_requests.answered(mad.class(), mad.tid());
         }
-        let task = if mad.method() == method::TRAP && received.source.lid == 0 {
+        let task = if mad.method() == method::TRAP && received.source.lid == Lid(0) {
             Task::ForwardTrap
         } else if route::is_for_firmware(mad) {
             Task::AskFirmware
         } else {
-            match self.deliver(totals, &received) {
-                Some(is_delivered) => return is_delivered,
-                None if route::is_get_or_set(mad) => Task::Refuse,
-                None => return false,
-            }
+            return self.deliver(adapter, mad, &received.source);
         };
         self.wakeups.service = true;
         let is_queued = self.agent_jobs.push(AgentJob {
@@ -218,15 +217,9 @@ impl<P: Platform> Port<P> {
             received,
             grh,
         });
+        let totals = adapter.statistics.port(self.number);
         totals.add(QueueCounter::ReceiveQueueFull, (!is_queued).into());
         is_queued
-    }
-
-    /// Gives a MAD to the clients. Returns whether one had room, or `None` if none wanted it.
-    pub fn deliver(&mut self, totals: &PortTotals, received: &Received) -> Option<bool> {
-        let delivery = self.clients.deliver(received);
-        totals.add(QueueCounter::ReceiveQueueFull, delivery.overruns.into());
-        (delivery.wanted != 0).then_some(delivery.overruns < delivery.wanted)
     }
 }
 

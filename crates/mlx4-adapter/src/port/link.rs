@@ -2,6 +2,7 @@
 //! replies.
 
 use ib_mad::{Mad, PortState, attribute};
+use ib_wire::PkeyIndex;
 
 use crate::{Error, PortEvents, PortStatus};
 
@@ -38,8 +39,8 @@ impl Link {
     }
 
     #[inline]
-    pub fn pkey(&self, index: u16) -> Result<u16, Error> {
-        let index = usize::from(index);
+    pub fn pkey(&self, index: PkeyIndex) -> Result<u16, Error> {
+        let index = usize::from(index.0);
         let pkey = self.pkeys.get(index).filter(|_| index < self.pkey_count);
         pkey.copied()
             .ok_or(Error::Invalid("the P_Key index is beyond the port's table"))

@@ -5,6 +5,7 @@ mod clients;
 mod complete;
 mod completion_queue;
 mod link;
+mod mad_service;
 mod post;
 mod queue_pair;
 mod trace;
@@ -20,6 +21,8 @@ use self::clients::Clients;
 pub use self::complete::{AgentJob, BUDGET as COMPLETION_BUDGET, Task};
 pub use self::completion_queue::{CompletionQueue, Ring as CompletionRing};
 use self::link::Link;
+use self::mad_service::MadService;
+use self::queue_pair::PendingSend;
 pub use self::queue_pair::{Failure, QueuePair, RECEIVE_ENTRIES, RING_BYTES, SEND_ENTRIES, Sender};
 use crate::heap::{Boxed, Fifo};
 use crate::{Error, LinkLayer, Platform, PortEvents, Qp, SendStatus};
@@ -33,6 +36,7 @@ pub struct Wakeups {
     /// A bit for each client.
     pub clients: u32,
     pub service: bool,
+    pub timer: bool,
     pub trace: bool,
 }
 
@@ -71,6 +75,7 @@ pub struct Port<P: Platform> {
     /// The card has the queues, and is believed to work.
     pub is_open: bool,
     pub clients: Clients,
+    pub mads: Boxed<MadService>,
     pub buffers: Buffers<P>,
     /// Buffers of sends that were cancelled while the card could still be reading them.
     pub quarantined_buffers: u64,
@@ -88,6 +93,7 @@ impl<P: Platform> Port<P> {
             queues: None,
             is_open: false,
             clients: Clients::new(number)?,
+            mads: Boxed::new(MadService::new(number)?)?,
             buffers: Buffers::new()?,
             quarantined_buffers: 0,
             agent_jobs: Fifo::new(AGENT_DEPTH)?,
@@ -119,7 +125,15 @@ impl<P: Platform> Port<P> {
     /// Completes the sends that a QP still has as cancelled.
     pub fn cancel_sends(&mut self, qp: Qp) {
         while let Some(send) = self.pair(qp).and_then(QueuePair::retire_oldest) {
-            self.clients.complete(&send, qp, SendStatus::Cancelled);
+            self.end_send(&send, qp, SendStatus::Cancelled);
+        }
+    }
+
+    #[inline]
+    fn end_send(&mut self, send: &PendingSend, qp: Qp, status: SendStatus) {
+        match send.sender {
+            Sender::Service => self.mads.complete(qp, status),
+            _ => self.clients.complete(send, qp, status),
         }
     }
 
@@ -128,6 +142,8 @@ impl<P: Platform> Port<P> {
         self.quarantined_buffers |= self.buffers_in_flight();
         Qp::ALL.into_iter().for_each(|qp| self.cancel_sends(qp));
         self.agent_jobs.clear();
+        self.mads.engine.stop();
+        self.mads.deadline = None;
         if core::mem::take(&mut self.is_open) {
             let events = self.link.go_down();
             self.clients.announce(events | PortEvents::STOPPED);

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use connectx::registers::{SEND_DOORBELL, send_doorbell};
 use connectx::wqe::{Routing, SendWqe};
 use ib_mad::{MAD_SIZE, Mad};
-use ib_wire::{GlobalRoute, MANAGEMENT_VL, MASK_24_BITS, PERMISSIVE_LID, UdAddress, UdHeader};
+use ib_wire::{GlobalRoute, MANAGEMENT_VL, PERMISSIVE_LID, PkeyIndex, Qpn, UdAddress, UdHeader};
 use mlx4_stats::{MadCounter, QueueCounter};
 
 use super::buffers::Found;
@@ -95,7 +95,7 @@ impl<P: Platform> Port<P> {
         )
     }
 
-    /// Posts a copy of `mad` and rings the doorbell.
+    /// Posts a copy of `mad`. The caller rings the doorbell.
     pub fn post_mad(
         &mut self,
         adapter: &Adapter<P>,
@@ -131,9 +131,7 @@ impl<P: Platform> Port<P> {
             payload: Payload::Copied(mad),
             pending,
         };
-        self.post(adapter, &send)?;
-        self.ring_doorbell(&adapter.platform, qp);
-        Ok(())
+        self.post(adapter, &send)
     }
 
     #[inline]
@@ -197,47 +195,26 @@ impl<P: Platform> Port<P> {
             immediate,
             ..
         } = send.request;
-        require(to.service_level <= 0xf, "the service level is above 15")?;
-        require(to.path_bits <= 0x7f, "the path bits are above 0x7f")?;
-        require(
-            to.qpn <= MASK_24_BITS,
-            "the destination QP has more than 24 bits",
-        )?;
-        require(
-            to.route.is_none_or(|route| route.flow_label <= 0xf_ffff),
-            "the flow label has more than 20 bits",
-        )?;
-        require(
-            (send.qp == Qp::Smi) == (to.qpn == 0),
-            "QP0 exchanges packets with QP0, and no other QP does",
-        )?;
-        let (virtual_lane, pkey_index) = match send.qp {
-            Qp::Smi => (MANAGEMENT_VL, 0),
-            Qp::Gsi => (self.link.lane(to.service_level), to.pkey_index),
-        };
-        require(
-            send.qp == Qp::Smi || virtual_lane != MANAGEMENT_VL,
-            "the port maps this service level to VL15",
-        )?;
+        let (virtual_lane, pkey) = self.lane_and_pkey(send.qp, to)?;
         let address = UdAddress {
             virtual_lane,
-            service_level: to.service_level,
-            destination_lid: to.lid,
+            service_level: to.service_level.get(),
+            destination_lid: to.lid.0,
             // Otherwise the card adds the port's LID to the path bits.
-            source_lid: if to.lid == PERMISSIVE_LID {
+            source_lid: if to.lid.0 == PERMISSIVE_LID {
                 PERMISSIVE_LID
             } else {
                 to.path_bits.into()
             },
             global: None,
             solicited_event: options.contains(SendOptions::SOLICITED),
-            pkey: self.link.pkey(pkey_index)?,
-            destination_qpn: to.qpn,
+            pkey,
+            destination_qpn: to.qpn.get(),
             psn,
-            qkey: if to.qkey & USE_OWN_QKEY != 0 {
+            qkey: if to.qkey.0 & USE_OWN_QKEY != 0 {
                 send.qp.qkey()
             } else {
-                to.qkey
+                to.qkey.0
             },
             source_qpn: send.qp.number().into(),
             immediate: options
@@ -252,6 +229,29 @@ impl<P: Platform> Port<P> {
                 fill_wqe(wqe, send, &UdAddress { global, ..address }, count)
             }
         }
+    }
+
+    /// Checks that `qp` can send to `to`.
+    #[inline(always)]
+    pub fn lane_and_pkey(&self, qp: Qp, to: &Address) -> Result<(u8, u16), Error> {
+        require(to.path_bits <= 0x7f, "the path bits are above 0x7f")?;
+        require(
+            to.route.is_none_or(|route| route.flow_label <= 0xf_ffff),
+            "the flow label has more than 20 bits",
+        )?;
+        require(
+            (qp == Qp::Smi) == (to.qpn == Qpn::SMI),
+            "QP0 exchanges packets with QP0, and no other QP does",
+        )?;
+        let (lane, pkey_index) = match qp {
+            Qp::Smi => (MANAGEMENT_VL, PkeyIndex(0)),
+            Qp::Gsi => (self.link.lane(to.service_level.get()), to.pkey_index),
+        };
+        require(
+            qp == Qp::Smi || lane != MANAGEMENT_VL,
+            "the port maps this service level to VL15",
+        )?;
+        Ok((lane, self.link.pkey(pkey_index)?))
     }
 
     fn with_source_gid(&self, route: GlobalRoute) -> GlobalRoute {

@@ -30,6 +30,7 @@ const RECEIVE_RECORD: usize = RECEIVE_BUFFERS + RECEIVE_ENTRIES as usize * RECEI
 pub enum Sender {
     #[default]
     Agent,
+    Service,
     Client(ClientId),
 }
 

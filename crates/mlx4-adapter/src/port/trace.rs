@@ -76,9 +76,9 @@ impl<P: Platform> Port<P> {
             mad,
         } = received;
         let arrival = Arrival {
-            source_lid: source.lid,
-            source_qpn: source.qpn,
-            service_level: source.service_level,
+            source_lid: source.lid.0,
+            source_qpn: source.qpn.get(),
+            service_level: source.service_level.get(),
             path_bits: source.path_bits,
             pkey: self
                 .link

@@ -35,11 +35,12 @@ pub fn describe(facts: &mut Facts, exchange: &Exchange) {
         );
         wqe(facts, &format!("{name}, WQE"), send);
         let mad = headers(facts, &format!("{name}, wire"), &send.packet, send.count);
-        facts.add_fields(
-            &format!("{name}, wire MAD"),
-            layouts::MAD,
-            &mad[..mad.len().saturating_sub(4)],
-        );
+        let mut mad = mad[..mad.len().saturating_sub(4)].to_vec();
+        // In a program's request, each driver puts an agent number of its own choice here.
+        if let Some(agent) = mad.get_mut(8..12).filter(|_| exchange.received.is_none()) {
+            agent.fill(0);
+        }
+        facts.add_fields(&format!("{name}, wire MAD"), layouts::MAD, &mad);
     }
 }
 

@@ -1,14 +1,17 @@
 //! The programs and the child driver that keep one adapter busy.
 
 use anyhow::Result;
-use ib_mad::{Mad, attribute, class};
+use ib_mad::service::{Address, AgentId, Registration, SendOptions};
+use ib_mad::{Mad, Rmpp, attribute, class, method};
+use ib_wire::Lid;
 use mlx4_abi::bus::SEND_SIGNALED;
-use mlx4_abi::ioctl::mad::{Address, Receive, SendMad};
+use mlx4_abi::ioctl::mad::Receive;
 use mlx4_abi::ioctl::trace::{Attach, Read};
 use mlx4_abi::ioctl::{Error as IoctlError, counters::GetCounters};
+use mlx4_abi::mad::{MAD_SIZE, MadSend};
 use mlx4_kernel::{Error, Request, Status};
 
-use crate::{Adapter, Buffer, ChildDriver, Program, SM_LID, Work};
+use crate::{Adapter, Buffer, CallError, ChildDriver, Program, SM_LID, Work};
 
 /// How many items a read has room for.
 const BATCH: usize = 16;
@@ -16,6 +19,21 @@ const BATCH: usize = 16;
 /// A NodeInfo request, which every port answers.
 pub fn probe(tid: u64) -> Mad {
     Mad::get(class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0, tid)
+}
+
+/// An SA response of `length` bytes, to be sent with RMPP.
+pub fn table(tid: u64, length: usize) -> Vec<u8> {
+    let mut mad = Mad::request(
+        class::SUBN_ADM,
+        method::GET_TABLE_RESP,
+        attribute::PATH_RECORD,
+        0,
+        tid,
+    );
+    mad.set_rmpp(Rmpp::default());
+    let mut bytes = mad.0.to_vec();
+    bytes.resize(length, 0);
+    bytes
 }
 
 /// Turns a refusal into `None`. Only a stopped machine is an error.
@@ -29,6 +47,7 @@ pub fn unless_refused<T>(result: mlx4_kernel::Result<T>) -> Result<Option<T>> {
 /// A program that sends MADs, and always has a read of MADs and one of the trace pending.
 pub struct Reader {
     pub program: Program,
+    rmpp_agent: AgentId,
     reads: [Option<Request>; 2],
     others: Vec<Request>,
 }
@@ -40,7 +59,15 @@ impl Reader {
         program.call(&Attach {
             options: Attach::FOLLOW,
         })?;
+        let wanted = Registration {
+            rmpp: true,
+            ..Registration::default()
+        };
         Ok(Self {
+            rmpp_agent: program
+                .device()
+                .register(&wanted)
+                .map_err(CallError::from)?,
             program,
             reads: [None, None],
             others: Vec::new(),
@@ -60,22 +87,24 @@ impl Reader {
         }
         let [mads, trace] = &mut self.reads;
         mads.take_if(|request| request.completion().is_some());
-        mads.get_or_insert_with(|| self.program.submit(&Receive {}, BATCH));
+        mads.get_or_insert_with(|| self.program.submit(&Receive {}, BATCH * MAD_SIZE));
         trace.take_if(|request| request.completion().is_some());
         trace.get_or_insert_with(|| self.program.submit(&Read { wait: 1 }, BATCH));
 
         self.others.retain(|request| request.completion().is_none());
-        let address = Address {
-            lid: SM_LID,
-            ..Address::default()
+        let options = SendOptions {
+            timeout_ms: 20,
+            retries: 1,
+            ..SendOptions::default()
         };
-        self.others.push(self.program.submit(
-            &SendMad {
-                address,
-                mad: probe(tid).0,
-            },
-            0,
-        ));
+        let (smi, gsi) = (Address::smi(Lid(SM_LID)), Address::gsi(Lid(SM_LID)));
+        let send = MadSend::new(self.program.agent(), &smi, options);
+        self.others
+            .push(self.program.submit_send(send, &probe(tid).0));
+        // Nothing acknowledges this, so every event finds a transfer under way.
+        let send = MadSend::new(self.rmpp_agent, &gsi, options);
+        self.others
+            .push(self.program.submit_send(send, &table(tid, 600)));
         // This one takes firmware commands, so that some are in flight too.
         if tid.is_multiple_of(4) {
             self.others.push(self.program.submit(&GetCounters {}, 2));
@@ -123,7 +152,7 @@ impl Poster {
             length: ib_mad::MAD_SIZE as u32,
             lkey: self.buffer.lkey,
         };
-        let to = mlx4_abi::bus::Address {
+        let to = mlx4_abi::mad::Address {
             lid: SM_LID,
             ..Default::default()
         };

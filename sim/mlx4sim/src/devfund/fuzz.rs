@@ -6,20 +6,23 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use ib_mad::Mad;
+use ib_mad::service::{self, AgentId};
+use ib_mad::{Mad, Rmpp, class, method};
 use ib_wire::GlobalRoute;
+use mlx4_abi::ioctl::Request;
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_abi::ioctl::dump::Dump;
-use mlx4_abi::ioctl::mad::{Address, Bind, LocalMad, Receive, SendMad};
+use mlx4_abi::ioctl::mad::{Bind, GetPkeys, LocalMad, Receive, Register, SendMad, Unregister};
 use mlx4_abi::ioctl::message::{self, Header};
 use mlx4_abi::ioctl::status::{Explain, GetStatus};
 use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
+use mlx4_abi::mad::{Address, MadSend, Registration};
 use mlx4_card::PortState;
 use mlx4_kernel::PnpEvent;
 
-use super::clients::unless_refused;
+use super::clients::{table, unless_refused};
 use super::{Options, Rig};
-use crate::{Program, SM_LID, packet};
+use crate::{Adapter, Program, SM_LID, packet};
 
 const OPENS_PER_CYCLE: u64 = 300;
 /// How many requests race with each other, and how many MADs arrive together.
@@ -75,6 +78,20 @@ fn random_mad(random: &mut Rng) -> Mad {
         mad.set_hop_pointer(if mad.is_response() { 1 } else { hops });
         mad.set_returning(mad.is_response());
     }
+    if class == class::SUBN_ADM {
+        // Few IDs, so that the packets meet in transfers.
+        let segment = random.u32(..4);
+        mad.set_tid(random.u64(..2));
+        mad.set_method(method::GET_MULTI);
+        mad.set_rmpp(Rmpp {
+            kind: pick(random, &[1, 1, 1, 1, 2, 4]),
+            first: segment == 1,
+            last: one_in(random, 3),
+            status: 0,
+            segment,
+            length_or_window: random.u32(..700),
+        });
+    }
     if random.bool() {
         mutate(random, &mut mad.0);
     }
@@ -82,8 +99,8 @@ fn random_mad(random: &mut Rng) -> Mad {
 }
 
 /// A well-formed request: its code, its input, and the size of a reply with `items` items.
-fn valid_request(random: &mut Rng) -> (u32, Vec<u8>, usize) {
-    fn encode<R: mlx4_abi::ioctl::Request>(request: R, items: usize) -> (u32, Vec<u8>, usize) {
+fn valid_request(random: &mut Rng, agent: AgentId) -> (u32, Vec<u8>, usize) {
+    fn encode<R: Request>(request: R, items: usize) -> (u32, Vec<u8>, usize) {
         (
             R::CODE,
             message::encode(&request),
@@ -91,7 +108,7 @@ fn valid_request(random: &mut Rng) -> (u32, Vec<u8>, usize) {
         )
     }
     let (items, port) = (pick(random, &[0, 1, 2, 2, 8]), pick(random, &[1, 1, 1, 2]));
-    match random.u8(..14) {
+    match random.u8(..18) {
         0 => encode(GetStatus::default(), items),
         1 => encode(Explain {}, 64 * items),
         2 => encode(GetCounters {}, items),
@@ -114,11 +131,11 @@ fn valid_request(random: &mut Rng) -> (u32, Vec<u8>, usize) {
             },
             items,
         ),
-        7 => encode(Receive {}, items),
+        7 => encode(Receive {}, 200 * items),
         8 => encode(
             Bind {
                 port,
-                is_sm: random.u8(..2),
+                capabilities: pick(random, &[0, 2, 1 << 16]),
                 ..Bind::default()
             },
             0,
@@ -150,31 +167,72 @@ fn valid_request(random: &mut Rng) -> (u32, Vec<u8>, usize) {
                 1024 * items,
             )
         }
-        _ => {
-            let mad = random_mad(random);
-            let (lid, qp) = (pick(random, &[SM_LID, 3, 0xffff]), (!mad.is_smp()).into());
-            let address = Address {
-                lid,
-                qp,
-                qkey: packet::GSI_QKEY,
-                has_grh: one_in(random, 8).into(),
-                ..Address::default()
+        11 => {
+            let class = pick(random, &CLASSES);
+            let wanted = Registration {
+                methods: (1_u128 << random.u8(..24)).to_le_bytes(),
+                oui: random.u32(..3),
+                management_class: class,
+                class_version: random.u8(1..3),
+                flags: random.u16(..4),
             };
-            encode(
-                SendMad {
-                    address,
-                    mad: mad.0,
+            encode(Register { wanted }, 0)
+        }
+        12 => encode(
+            Unregister {
+                agent: agent.0 + random.u32(1..8),
+            },
+            0,
+        ),
+        13 => encode(
+            GetPkeys {
+                port,
+                ..GetPkeys::default()
+            },
+            64 * items,
+        ),
+        _ => {
+            let (mut bytes, mut agent) = (random_mad(random).0.to_vec(), agent.0);
+            if one_in(random, 4) {
+                (bytes, agent) = (table(random.u64(..), random.usize(..3000)), agent + 1);
+            }
+            let send = MadSend {
+                id: random.u64(..),
+                agent,
+                timeout_ms: pick(random, &[0, 1, 5, u32::MAX]),
+                retries: pick(random, &[0, 2, 7]),
+                flags: random.u32(..2),
+                to: Address {
+                    lid: pick(random, &[SM_LID, 3, 0xffff]),
+                    qpn: (!Mad::padded(&bytes).is_smp()).into(),
+                    qkey: packet::GSI_QKEY,
+                    has_route: one_in(random, 8).into(),
+                    ..Address::default()
                 },
-                0,
-            )
+            };
+            let input = message::encode_with(&SendMad { send }, &bytes);
+            (SendMad::CODE, input, message::reply_size::<SendMad>(0))
         }
     }
+}
+
+/// A handle that is new, or that is bound and has a second agent, with RMPP, after its first.
+fn open(adapter: &Adapter, random: &mut Rng) -> Result<Program> {
+    let program = adapter.open()?;
+    if !one_in(random, 3) {
+        program.bind(1)?;
+        program.device().register(&service::Registration {
+            rmpp: true,
+            ..Default::default()
+        })?;
+    }
+    Ok(program)
 }
 
 /// Queues requests that race with each other. Whichever stay pending end with the handle.
 pub fn burst(program: &Program, random: &mut Rng) -> Vec<mlx4_kernel::Request> {
     let one = |_| {
-        let (mut code, mut input, mut output) = valid_request(random);
+        let (mut code, mut input, mut output) = valid_request(random, program.agent());
         match random.u8(..16) {
             0 => code = random.u32(..),
             1 => code ^= 1 << random.u32(..16),
@@ -228,7 +286,9 @@ pub fn opens(rig: &mut Rig, options: &Options) -> Result<String> {
 
 pub fn ioctls(rig: &mut Rig, options: &Options) -> Result<String> {
     let adapter = rig.adapter(0);
-    let mut programs = [adapter.open()?, adapter.open()?, adapter.open()?];
+    let mut programs = (0..3)
+        .map(|_| open(&adapter, &mut rig.random))
+        .collect::<Result<Vec<_>>>()?;
     let (mut sent, mut succeeded) = (0, 0);
     while sent < options.ioctls {
         let program = &mut programs[rig.random.usize(..3)];
@@ -237,7 +297,7 @@ pub fn ioctls(rig: &mut Rig, options: &Options) -> Result<String> {
             .kernel()
             .advance(Duration::from_micros(rig.random.u64(..2000)))?;
         if one_in(&mut rig.random, 8) {
-            *program = adapter.open()?;
+            *program = open(&adapter, &mut rig.random)?;
         }
         for request in requests {
             if request.completion().is_none() {
@@ -286,7 +346,21 @@ pub fn wire(rig: &mut Rig, options: &Options) -> Result<String> {
     let statistics = || adapter.with_card(|card, _| card.statistics());
     let before = statistics();
     let (mut delivered, mut revivals) = (0, 0);
+    let serve = || -> Result<Program> {
+        let program = adapter.open_port(1)?;
+        program.handle().close_on_removal();
+        program.device().register(&service::Registration {
+            class: class::SUBN_ADM,
+            class_version: 2,
+            methods: 1 << method::GET_MULTI,
+            rmpp: true,
+            ..Default::default()
+        })?;
+        Ok(program)
+    };
+    let mut server = serve()?;
     while delivered < options.mads {
+        server.take_received()?;
         let lid = adapter.port(1).map_or(0, |port| port.lid);
         let packets: Vec<_> = (0..BURST)
             .map(|_| random_packet(&mut rig.random, lid))
@@ -311,8 +385,10 @@ pub fn wire(rig: &mut Rig, options: &Options) -> Result<String> {
         {
             revivals += 1;
             start_afresh(rig)?;
+            server = serve()?;
         }
     }
+    drop(server);
     let commands = statistics().commands - before.commands;
     start_afresh(rig)?;
     Ok(format!(

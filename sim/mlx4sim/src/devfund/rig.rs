@@ -309,7 +309,7 @@ impl Rig {
         poster.completed()?;
         lock(&self.output).tracing_slots.clear();
 
-        reader
+        let sent = reader
             .program
             .send(SM_LID, &probe(sent))
             .with_context(|| format!("a send on adapter {number}"))?;

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ib_mad::Mad;
-use mlx4_abi::ioctl::mad::Bind;
 use mlx4_card::{Activity, Card, CommandFault, Event, Host, Packet, PortStatus};
 use mlx4_kernel::{DeviceId, DeviceState, Kernel, PnpEvent, Result};
 
@@ -66,16 +65,15 @@ impl Adapter {
 
     /// Opens the device interface, as a program would.
     pub fn open(&self) -> Result<Program> {
-        self.kernel.open(self.id).map(Program::new)
+        self.kernel
+            .open(self.id)
+            .map(|handle| Program::new(self.id.0, handle))
     }
 
     /// Opens the device interface and binds it to `port`, taking every response that arrives there.
     pub fn open_port(&self, port: u8) -> Result<Program, CallError> {
         let program = self.open()?;
-        program.call(&Bind {
-            port,
-            ..Bind::default()
-        })?;
+        program.bind(port)?;
         Ok(program)
     }
 

@@ -2,11 +2,12 @@
 
 use std::{mem::offset_of, sync::Mutex};
 
-use ib_mad::Mad;
+use ib_mad::{MAD_SIZE, Mad};
 use mlx4_abi::bus::{
-    Address, Completion, Counters, DmaBuffer, INTERFACE_GUID, INTERFACE_VERSION, Listen,
-    PortInterface, PortState, Received, Segment, SendRequest, status,
+    Completion, Counters, DmaBuffer, INTERFACE_GUID, INTERFACE_VERSION, PortInterface, PortState,
+    Segment, SendRequest, status,
 };
+use mlx4_abi::mad::{Address, MadSend, Received, Registration};
 use mlx4_kernel::{Error, Guid, Irql, Kernel, Result, Status};
 
 use super::{
@@ -164,14 +165,70 @@ impl ChildDriver {
         unless_empty(self.fetch(Irql::DISPATCH, routine!(next_completion), &[]))
     }
 
-    /// Chooses the MADs to receive.
-    pub fn listen(&self, choice: &Listen) -> Result<()> {
-        self.exchange(routine!(listen), choice).map(drop)
+    /// Adds an agent, and returns its number.
+    pub fn register_agent(&self, wanted: &Registration) -> Result<u32> {
+        self.with_memory(plain::as_bytes(wanted), |wanted| {
+            self.fetch(Irql::DISPATCH, routine!(register_agent), &[wanted])
+        })
     }
 
-    /// The oldest received MAD, if there is one.
-    pub fn next_received(&self) -> Result<Option<Received>> {
-        unless_empty(self.fetch(Irql::DISPATCH, routine!(next_received), &[]))
+    /// Removes an agent.
+    pub fn unregister_agent(&self, agent: u32) -> Result<()> {
+        self.call(Irql::DISPATCH, routine!(unregister_agent), &[agent.into()])
+    }
+
+    /// Replaces the client's bits in the port's capability mask.
+    pub fn set_capabilities(&self, bits: u32) -> Result<()> {
+        self.call(Irql::PASSIVE, routine!(set_capabilities), &[bits.into()])
+    }
+
+    /// Queues a message, and returns its transaction ID.
+    pub fn send_mad(&self, send: &MadSend, message: &[u8]) -> Result<u64> {
+        self.with_memory(&[plain::as_bytes(send), message].concat(), |send| {
+            let arguments = [
+                send,
+                send + size_of::<MadSend>() as u64,
+                message.len() as u64,
+            ];
+            self.fetch(Irql::DISPATCH, routine!(send_mad), &arguments)
+        })
+    }
+
+    /// The oldest received message or end of a send, if there is one.
+    pub fn next_received(&self) -> Result<Option<(Received, Vec<u8>)>> {
+        let mut capacity = MAD_SIZE;
+        loop {
+            let (result, received, message) = self.next_received_into(capacity)?;
+            match result {
+                status::TOO_SMALL => capacity = received.length as usize,
+                status::EMPTY => return Ok(None),
+                other => {
+                    return checked("next_received", other).map(|()| Some((received, message)));
+                }
+            }
+        }
+    }
+
+    fn next_received_into(&self, capacity: usize) -> Result<(i32, Received, Vec<u8>)> {
+        self.with_memory(&vec![0; size_of::<Received>() + capacity], |start| {
+            let message = start + size_of::<Received>() as u64;
+            let (_, offset) = routine!(next_received);
+            let status =
+                self.call_raw(Irql::DISPATCH, offset, &[start, message, capacity as u64])?;
+            let received: Received = self.read(start)?;
+            let length = capacity.min(received.length as usize);
+            Ok((status, received, self.kernel.read(message, length)?))
+        })
+    }
+
+    /// Gives `call` the address of non-paged memory that holds `bytes`.
+    fn with_memory<R>(&self, bytes: &[u8], call: impl FnOnce(u64) -> Result<R>) -> Result<R> {
+        let address = self.kernel.allocate(bytes.len());
+        let result = self
+            .kernel
+            .write(address, bytes)
+            .and_then(|()| call(address));
+        self.kernel.free(address).and(result)
     }
 
     /// Asks the port's firmware.
@@ -209,13 +266,7 @@ impl ChildDriver {
     }
 
     fn call(&self, irql: Irql, (operation, offset): Routine, arguments: &[u64]) -> Result<()> {
-        match self.call_raw(irql, offset, arguments)? {
-            status::SUCCESS => Ok(()),
-            failure => Err(Error::Refused {
-                operation,
-                status: Status(failure.cast_unsigned()),
-            }),
-        }
+        checked(operation, self.call_raw(irql, offset, arguments)?)
     }
 
     /// Calls a routine whose last argument points to its result.
@@ -247,6 +298,16 @@ impl Drop for ChildDriver {
 }
 
 type Routine = (&'static str, usize);
+
+fn checked(operation: &'static str, status: i32) -> Result<()> {
+    match status {
+        status::SUCCESS => Ok(()),
+        failure => Err(Error::Refused {
+            operation,
+            status: Status(failure.cast_unsigned()),
+        }),
+    }
+}
 
 fn unless_empty<T>(result: Result<T>) -> Result<Option<T>> {
     match result {

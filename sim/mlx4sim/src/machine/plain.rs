@@ -4,9 +4,8 @@
     reason = "the structures hold pointers, which zerocopy refuses"
 )]
 
-use mlx4_abi::bus::{
-    Completion, Counters, DmaBuffer, Listen, MAD_SIZE, PortState, Received, Segment, SendRequest,
-};
+use mlx4_abi::bus::{Completion, Counters, DmaBuffer, PortState, Segment, SendRequest};
+use mlx4_abi::mad::{MAD_SIZE, MadSend, Received, Registration};
 
 /// A type that is just its bytes.
 ///
@@ -28,7 +27,8 @@ plain!(
     Completion,
     Counters,
     DmaBuffer,
-    Listen,
+    MadSend,
+    Registration,
     PortState,
     Received,
     Segment,

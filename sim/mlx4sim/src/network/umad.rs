@@ -2,26 +2,21 @@
 
 use std::{
     io,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::Arc,
     thread::{self, JoinHandle},
     time::Duration,
 };
 
-use ib_mad::{Mad, attribute, class};
-use mlx4_abi::ioctl::{
-    Error,
-    mad::{Address, Bind, Received},
-};
+use ib_mad::service::{Address, Outcome};
+use ib_mad::{Mad, attribute, capability, class};
+use ib_wire::Lid;
+use mlx4_abi::ioctl::Error;
+use mlx4_client::Event;
 use mlx4_fabric::{Attachment, Datagram, Host, Identity, Inbox};
 
 use super::PORT;
-use crate::{Adapter, CallError, Program, packet::GSI_QKEY};
+use crate::{Adapter, CallError, Program};
 
-/// The half of a transaction ID that says which program a response is for.
-const OWNER_MASK: u64 = 0xffff_ffff_0000_0000;
 /// How long to wait before asking an adapter that is asleep or restarting again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -29,15 +24,15 @@ pub struct Driver(pub Adapter);
 
 impl Host for Driver {
     fn attach(&self, inbox: Inbox) -> io::Result<Box<dyn Attachment>> {
-        static NEXT_OWNER: AtomicU32 = AtomicU32::new(1);
-        let program = self.0.open().map_err(|error| failure("open", error))?;
+        let program = self
+            .0
+            .open_port(PORT)
+            .map_err(|error| failure("open", error))?;
         program.handle().close_on_removal();
         let mut user = User {
             program: Arc::new(program),
-            owner: u64::from(NEXT_OWNER.fetch_add(1, Ordering::Relaxed)) << 32,
             receiver: None,
         };
-        user.set_manager(false)?;
         let program = user.program.clone();
         user.receiver = Some(thread::spawn(move || receive_all(&program, &inbox)));
         Ok(Box::new(user))
@@ -46,7 +41,6 @@ impl Host for Driver {
 
 struct User {
     program: Arc<Program>,
-    owner: u64,
     receiver: Option<JoinHandle<()>>,
 }
 
@@ -68,41 +62,29 @@ impl Attachment for User {
     }
 
     fn set_manager(&self, is_manager: bool) -> io::Result<()> {
-        let mut bind = Bind {
-            port: PORT,
-            is_sm: is_manager.into(),
-            tid_mask: OWNER_MASK,
-            tid_value: self.owner,
-            ..Bind::default()
-        };
-        if is_manager {
-            for class in [
+        let bind = || {
+            let bits = if is_manager { capability::IS_SM } else { 0 };
+            self.program.device().bind(PORT, bits)?;
+            let classes = [
                 class::SUBN_LID_ROUTED,
                 class::SUBN_DIRECTED,
                 class::SUBN_ADM,
-            ] {
-                bind.claim(class);
-            }
-        }
-        self.program
-            .call(&bind)
-            .map_err(|error| failure("bind to", error))
+            ];
+            let mut classes = classes.into_iter().filter(|_| is_manager);
+            classes.try_for_each(|class| self.program.serve(class).map(drop))
+        };
+        bind().map_err(|error| failure("bind to", error))
     }
 
     fn send(&self, datagram: &Datagram) -> io::Result<()> {
-        let mut mad = Mad(datagram.mad);
-        if mad.expects_response() {
-            mad.set_tid(mad.tid() & !OWNER_MASK | self.owner);
-        }
-        let address = Address {
-            lid: datagram.dlid,
-            qp: datagram.dest_qp,
-            qkey: if mad.is_smp() { 0 } else { GSI_QKEY },
-            ..Address::default()
+        let (mad, lid) = (Mad(datagram.mad), Lid(datagram.dlid));
+        let address = if mad.is_smp() {
+            Address::smi(lid)
+        } else {
+            Address::gsi(lid)
         };
-        self.program
-            .send_to(address, &mad)
-            .map_err(|error| failure("send on", error))
+        let sent = self.program.send_to(address, &mad);
+        sent.map(drop).map_err(|error| failure("send on", error))
     }
 }
 
@@ -118,7 +100,7 @@ impl Drop for User {
 /// Ends when the handle is closed, the adapter has gone or the machine has stopped.
 fn receive_all(program: &Program, inbox: &Inbox) {
     loop {
-        let items = match program.receive() {
+        let items = match program.device().receive(None).map_err(CallError::from) {
             Ok(items) => items,
             Err(CallError::Status(Error::NOT_READY)) => {
                 thread::sleep(RETRY_INTERVAL);
@@ -126,14 +108,16 @@ fn receive_all(program: &Program, inbox: &Inbox) {
             }
             Err(_) => return,
         };
-        for item in items.iter().filter(|item| item.kind == Received::MAD) {
+        for item in (items.into_iter().filter_map(Event::into_mad))
+            .filter(|item| item.outcome == Outcome::Received)
+        {
             inbox.deliver(Datagram {
                 dlid: 0,
-                slid: item.address.lid,
-                dest_qp: (!Mad::from_array(&item.mad).is_smp()).into(),
-                source_qp: item.address.qp,
+                slid: item.address.lid.0,
+                dest_qp: (!item.mad().is_smp()).into(),
+                source_qp: item.address.qpn.get(),
                 timed_out: false,
-                mad: item.mad,
+                mad: item.mad().0,
             });
         }
     }

@@ -3,10 +3,8 @@
 use std::mem::offset_of;
 
 use anyhow::Result;
-use mlx4_abi::bus::{
-    Address, COMPLETION_CANCELLED, EVENT_STARTED, EVENT_STOPPED, HARDWARE_ID, INTERFACE_GUID,
-    PortInterface, status,
-};
+use mlx4_abi::bus::{COMPLETION_CANCELLED, HARDWARE_ID, INTERFACE_GUID, PortInterface, status};
+use mlx4_abi::mad::{Address, EVENT_STARTED, EVENT_STOPPED};
 use mlx4_card::Event;
 use mlx4_kernel::{DeviceState, Fault, Guid, Irql, PnpEvent, PowerEvent};
 use mlx4sim::Machine;
@@ -42,7 +40,7 @@ fn each_infiniband_port_has_one_raw_child() -> Result<()> {
 }
 
 #[test]
-fn a_query_needs_room_for_version_1_and_a_later_caller_gets_version_1() -> Result<()> {
+fn a_query_needs_room_for_version_2_and_a_later_caller_gets_version_2() -> Result<()> {
     const SIZE: u16 = size_of::<PortInterface>() as u16;
     let machine = Machine::builder().start()?;
     let kernel = machine.kernel();
@@ -50,15 +48,15 @@ fn a_query_needs_room_for_version_1_and_a_later_caller_gets_version_1() -> Resul
     let query =
         |guid, version, size| kernel.query_interface(child, Guid::from_u128(guid), version, size);
     for (guid, version, size) in [
-        (INTERFACE_GUID, 0, SIZE),
-        (INTERFACE_GUID, 1, SIZE - 8),
-        (1, 1, SIZE),
+        (INTERFACE_GUID, 1, SIZE),
+        (INTERFACE_GUID, 2, SIZE - 8),
+        (1, 2, SIZE),
     ] {
         assert!(refusal(query(guid, version, size)) < 0);
     }
 
-    let table = query(INTERFACE_GUID, 2, SIZE + 16)?;
-    assert_eq!(table[..4], [SIZE, 1].map(u16::to_le_bytes).concat());
+    let table = query(INTERFACE_GUID, 3, SIZE + 16)?;
+    assert_eq!(table[..4], [SIZE, 2].map(u16::to_le_bytes).concat());
     let word = |offset: usize| u64::from_le_bytes(table[offset..][..8].try_into().unwrap());
     kernel.call(
         Irql::PASSIVE,

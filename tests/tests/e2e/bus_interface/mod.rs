@@ -6,7 +6,8 @@ mod port;
 mod post;
 
 use ib_mad::{Mad, class};
-use mlx4_abi::bus::{Address, Completion, SEND_SIGNALED, Segment};
+use mlx4_abi::bus::{Completion, SEND_SIGNALED, Segment};
+use mlx4_abi::mad::Address;
 use mlx4sim::{Buffer, ChildDriver, Machine, Work};
 
 const PEER: u16 = 9;

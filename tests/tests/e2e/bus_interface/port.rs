@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
-use mlx4_abi::bus::{EVENT_PKEY, EVENT_STATE, Listen, PortInterface, status};
+use mlx4_abi::bus::{PortInterface, status};
+use mlx4_abi::mad::{AGENT_ALL_RESPONSES, EVENT_PKEY, EVENT_STATE, Registration};
 use mlx4_card::Event;
 use mlx4_kernel::{Fault, Irql};
 use mlx4_stats::LinkCounter;
@@ -45,28 +46,27 @@ fn buffers_have_limits_and_are_freed_with_their_client() -> Result<()> {
 }
 
 #[test]
-fn a_child_receives_what_it_listens_for_and_is_called_back() -> Result<()> {
+fn a_child_receives_what_it_registered_for_and_is_called_back() -> Result<()> {
     let bench = Bench::new();
     let calls = Arc::new(AtomicU32::new(0));
     let counter = calls.clone();
     bench
         .child
         .set_notify(move || _ = counter.fetch_add(1, SeqCst))?;
-    let mut choice = Listen {
-        responses: 1,
-        tid_mask: 0xff00,
-        tid_value: 0x4200,
-        ..Listen::default()
+    let wanted = Registration {
+        methods: (1_u128 << 0x03).to_le_bytes(),
+        management_class: class::COMMUNICATION,
+        class_version: 2,
+        flags: AGENT_ALL_RESPONSES,
+        oui: 0,
     };
-    choice.request_classes[0] = 1 << class::COMMUNICATION;
+    let unknown_flag = Registration { flags: 4, ..wanted };
     assert_eq!(
-        refusal(bench.child.listen(&Listen {
-            responses: 2,
-            ..choice
-        })),
+        refusal(bench.child.register_agent(&unknown_flag)),
         status::INVALID
     );
-    bench.child.listen(&choice)?;
+    let agent = bench.child.register_agent(&wanted)?;
+    assert_eq!(refusal(bench.child.register_agent(&wanted)), status::IN_USE);
 
     let response = |tid| Mad::request(class::PERFORMANCE, 0x81, 0x12, 0, tid);
     let request = Mad::request(class::COMMUNICATION, 0x03, 0x10, 0, 1);
@@ -76,18 +76,11 @@ fn a_child_receives_what_it_listens_for_and_is_called_back() -> Result<()> {
         calls.swap(0, SeqCst)
     };
     assert_eq!(arrive(&response(0x4300)), 0);
-    for mad in [response(0x4207), request.clone()] {
+    for mad in [response(u64::from(agent) << 32 | 7), request.clone()] {
         assert_eq!(arrive(&mad), 1);
-        let received = bench.child.next_received()?.unwrap();
-        assert_eq!(
-            (
-                received.mad,
-                received.qp,
-                received.from.lid,
-                received.from.qpn
-            ),
-            (mad.0, 1, PEER, 1)
-        );
+        let (received, bytes) = bench.child.next_received()?.unwrap();
+        assert_eq!((received.agent, &bytes[..]), (agent, &mad.0[..]));
+        assert_eq!((received.address.lid, received.address.qpn), (PEER, 1));
     }
     assert_eq!(bench.child.next_received()?, None);
 

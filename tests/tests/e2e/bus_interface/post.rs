@@ -4,9 +4,10 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use mlx4_abi::bus::{
-    COMPLETION_FAILED, COMPLETION_SENT, GlobalRoute, PortInterface, SEND_IMMEDIATE, SEND_SOLICITED,
-    SendRequest, status,
+    COMPLETION_FAILED, COMPLETION_SENT, PortInterface, SEND_IMMEDIATE, SEND_SOLICITED, SendRequest,
+    status,
 };
+use mlx4_abi::mad::GlobalRoute;
 use mlx4_card::Event;
 use mlx4_kernel::Irql;
 use mlx4_tests::{LID, tshark};
@@ -250,7 +251,8 @@ fn null_and_misaligned_pointers_are_refused_and_a_looped_chain_ends() -> Result<
 
     for routine in [
         offset_of!(PortInterface, next_completion),
-        offset_of!(PortInterface, listen),
+        offset_of!(PortInterface, register_agent),
+        offset_of!(PortInterface, send_mad),
         offset_of!(PortInterface, next_received),
         offset_of!(PortInterface, local_mad),
         offset_of!(PortInterface, query_port),

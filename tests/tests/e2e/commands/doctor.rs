@@ -6,8 +6,8 @@ use std::thread;
 
 use ib_mad::{Mad, attribute, class};
 use mlx4_abi::ioctl::Error;
-use mlx4_abi::ioctl::socket::{self, Call, PATH_VARIABLE};
 use mlx4_card::Event;
+use mlx4_client::frame::{self, Call, PATH_VARIABLE};
 use mlx4_kernel::{PnpEvent, PowerEvent, RegistryValue};
 use mlx4_tests::{LID, Mlx4ctl, Outcome, Run, active, finish, program};
 use mlx4sim::{Machine, packet};
@@ -111,11 +111,12 @@ fn not_elevated() {
     let listener = UnixListener::bind(&path).unwrap();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let answer = match socket::read_call(&stream).unwrap() {
+            let (tag, call) = frame::read_call(&stream).unwrap();
+            let answer = match call {
                 Call::Enumerate => Ok(vec![0]),
                 _ => Err(Error::ACCESS_DENIED),
             };
-            socket::write_answer(&stream, &answer).unwrap();
+            frame::write_answer(&stream, tag, &answer).unwrap();
         }
     });
     let mut doctor = Command::new(program("mlx4ctl"));

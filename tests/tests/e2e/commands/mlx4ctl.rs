@@ -11,7 +11,7 @@ fn without_driver(arguments: &str) -> mlx4_tests::Outcome {
     let mut command = Command::new(program("mlx4ctl"));
     command
         .args(arguments.split_whitespace())
-        .env_remove(mlx4_abi::ioctl::socket::PATH_VARIABLE);
+        .env_remove(mlx4_client::frame::PATH_VARIABLE);
     finish(command)
 }
 

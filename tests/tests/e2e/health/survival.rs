@@ -217,7 +217,7 @@ fn clients_that_hold_on_never_block_a_power_down() {
             program.handle().close_on_removal();
         }
         let trace = pending_trace_read(&program);
-        let receive = program.submit(&Receive {}, 8);
+        let receive = program.submit(&Receive {}, 4096);
         assert_eq!(receive.poll().unwrap(), None);
 
         let took = time_of(&machine, || adapter.pnp(event).unwrap());
@@ -228,7 +228,7 @@ fn clients_that_hold_on_never_block_a_power_down() {
         );
         // The first read may bring the news that the port has stopped.
         assert!(receive.poll().unwrap().is_some(), "{event:?}");
-        let next = program.submit(&Receive {}, 8).poll().unwrap().unwrap();
+        let next = program.submit(&Receive {}, 4096).poll().unwrap().unwrap();
         assert!(next.status.is_error(), "{event:?}");
         let refusal = child.local_mad(&node_info()).unwrap_err().status();
         assert!(refusal.is_some_and(Status::is_error), "{event:?}");

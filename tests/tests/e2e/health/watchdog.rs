@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_abi::bus::{
-    Address, COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, SEND_SIGNALED,
-};
+use mlx4_abi::bus::{COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, SEND_SIGNALED};
 use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::mad::Address;
 use mlx4_card::{Counter, Event, Profile};
 use mlx4_stats::{
     AdapterCounter, AdapterSnapshot, ClassGroup, LinkCounter, MadCounter, PortSnapshot,
@@ -160,14 +159,14 @@ fn overflows_are_reported_as_changes_at_most_once_a_minute_for_each_port() {
 #[test]
 fn a_client_that_does_not_read_is_reported_with_what_it_lost() {
     let machine = machine();
-    let _program = machine.adapter(0).open_port(1).unwrap();
-    for tid in 0..300 {
+    let program = machine.adapter(0).open_port(1).unwrap();
+    for tid in 0..ib_mad::service::limits::RECEIVED as u32 + 44 {
         let response = Mad::request(
             class::SUBN_ADM,
             method::GET_RESP,
             attribute::PATH_RECORD,
             0,
-            tid,
+            program.tid(tid),
         );
         machine.adapter(0).receive_mad(1, 1, &response);
         if tid % 50 == 0 {
@@ -224,7 +223,7 @@ fn a_request_counts_as_unanswered_once_however_often_it_was_retried() {
     for tid in [1, 1, 1, 2] {
         program.send(9, &request(tid)).unwrap();
     }
-    let mut response = request(2);
+    let mut response = request(program.tid(2));
     response.set_method(method::GET_RESP);
     machine.adapter(0).receive_mad(1, 9, &response);
     after(&machine, 11);

@@ -1,12 +1,15 @@
 //! The device interface of the built driver: validation, cancellation and clients.
 
+use ib_mad::service::{Address, AgentId, Outcome};
 use ib_mad::{Mad, attribute, class, method};
+use ib_wire::Lid;
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_abi::ioctl::dump::Dump;
-use mlx4_abi::ioctl::mad::{Address, Bind, LocalMad, Receive, Received, SendMad, event};
+use mlx4_abi::ioctl::mad::{Bind, GetPkeys, LocalMad, Receive, Register, SendMad, Unregister};
 use mlx4_abi::ioctl::status::{Explain, GetStatus};
 use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags, condition};
 use mlx4_abi::ioctl::{Error, Request, message};
+use mlx4_abi::mad::{MadSend, PortEvents};
 use mlx4_card::Event;
 use mlx4_tests::active;
 use mlx4sim::{Machine, Program};
@@ -41,13 +44,8 @@ fn all_requests() -> Vec<(u32, Vec<u8>)> {
     fn encoded<R: Request>(request: R) -> (u32, Vec<u8>) {
         (R::CODE, message::encode(&request))
     }
-    let (mad, address) = (
-        node_info(1).0,
-        Address {
-            lid: PEER,
-            ..Address::default()
-        },
-    );
+    let mad = node_info(1).0;
+    let send = MadSend::new(AgentId(1), &Address::smi(Lid(PEER)), Default::default());
     vec![
         encoded(GetStatus { refresh: 1 }),
         encoded(Explain {}),
@@ -55,7 +53,13 @@ fn all_requests() -> Vec<(u32, Vec<u8>)> {
             port: 1,
             ..Bind::default()
         }),
-        encoded(SendMad { address, mad }),
+        encoded(Register::default()),
+        (SendMad::CODE, message::encode_with(&SendMad { send }, &mad)),
+        encoded(Unregister { agent: 2 }),
+        encoded(GetPkeys {
+            port: 1,
+            ..GetPkeys::default()
+        }),
         encoded(Receive {}),
         encoded(LocalMad {
             port: 1,
@@ -100,7 +104,7 @@ fn a_malformed_message_gets_its_status_and_has_no_effect() {
             "{code:#x}"
         );
         assert_eq!(
-            status(&[&[2], &good[1..]].concat(), ROOMY),
+            status(&[&[good[0] ^ 3], &good[1..]].concat(), ROOMY),
             Error::BAD_VERSION,
             "{code:#x}"
         );
@@ -122,8 +126,9 @@ fn a_malformed_message_gets_its_status_and_has_no_effect() {
 
 /// `input` as a later version might send it, with one more field.
 fn grown(input: &[u8], field: u32) -> Vec<u8> {
-    let mut grown = [input, &field.to_le_bytes()].concat();
-    let body_size = grown.len() as u32 - 16;
+    let body_size = u32::from_le_bytes(*input[4..].first_chunk().unwrap()) + 4;
+    let (body, items) = input.split_at(body_size as usize + 12);
+    let mut grown = [body, &field.to_le_bytes(), items].concat();
     grown[4..8].copy_from_slice(&body_size.to_le_bytes());
     grown
 }
@@ -182,17 +187,37 @@ fn a_field_out_of_range_is_refused_and_explained() {
         ),
         bad
     );
-    let address = Address {
-        lid: PEER,
-        sl: 16,
-        ..Address::default()
+    let agent = program.bind(1).unwrap();
+    let send = |change: fn(&mut MadSend), length| {
+        let mut send = SendMad {
+            send: MadSend::new(agent, &Address::smi(Lid(PEER)), Default::default()),
+        };
+        change(&mut send.send);
+        let mut bytes = node_info(1).0.to_vec();
+        bytes.resize(length, 0);
+        raw(
+            &program,
+            SendMad::CODE,
+            &message::encode_with(&send, &bytes),
+            ROOMY,
+        )
+        .err()
     };
+    assert_eq!(send(|send| send.to.service_level = 16, 256), bad);
+    assert_eq!(send(|send| send.to.qpn = 1, 256), bad);
+    assert_eq!(send(|send| send.agent += 1, 256), bad);
+    assert_eq!([35, 257].map(|length| send(|_| {}, length)), [bad; 2]);
+    assert_eq!(
+        explanation(&program),
+        "without RMPP a message has at most 256 bytes"
+    );
     assert_eq!(
         refusal(
             &program,
-            &SendMad {
-                address,
-                mad: node_info(1).0
+            &Bind {
+                port: 1,
+                capabilities: 1 << 14,
+                ..Bind::default()
             }
         ),
         bad
@@ -256,7 +281,7 @@ fn a_cancelled_read_loses_nothing() {
         .unwrap();
     let submit = || {
         [
-            program.submit(&Receive {}, 4),
+            program.submit(&Receive {}, ROOMY),
             program.submit(&Read { wait: 1 }, 4),
         ]
     };
@@ -271,14 +296,19 @@ fn a_cancelled_read_loses_nothing() {
 
     let [mads, records] = submit();
     assert!(mads.poll().unwrap().is_none() && records.poll().unwrap().is_none());
-    machine.adapter(0).receive_mad(1, PEER, &response(9));
-    let (_, mads) = Program::parse::<Receive>(mads.wait().unwrap()).unwrap();
+    let reply = response(program.tid(9));
+    machine.adapter(0).receive_mad(1, PEER, &reply);
+    let output = Program::output(mads.wait().unwrap()).unwrap();
+    let entries: Vec<_> = message::Reply::<Receive>::parse(&output)
+        .unwrap()
+        .entries()
+        .collect();
     assert_eq!(
-        (mads.len(), mads[0].address.lid, Mad(mads[0].mad)),
-        (1, PEER, response(9))
+        (entries.len(), entries[0].0.address.lid, entries[0].1),
+        (1, PEER, &reply.0[..])
     );
     let (_, records) = Program::parse::<Read>(records.wait().unwrap()).unwrap();
-    assert_eq!(records[0].mad(), Some(&response(9)));
+    assert_eq!(records[0].mad(), Some(&reply));
 
     let pending = submit();
     assert!(
@@ -307,47 +337,6 @@ fn response(tid: u64) -> Mad {
 }
 
 #[test]
-fn handles_get_the_responses_and_classes_that_they_asked_for() {
-    let machine = active(Machine::builder());
-    let adapter = machine.adapter(0);
-    let bound = |tid_value, claimed| {
-        let mut bind = Bind {
-            port: 1,
-            tid_mask: 0xf0,
-            tid_value,
-            ..Bind::default()
-        };
-        bind.claim(claimed);
-        let program = adapter.open().unwrap();
-        program.call(&bind).unwrap();
-        program
-    };
-    let programs = [
-        bound(0x10, class::SUBN_ADM),
-        bound(0x20, 0x4f),
-        bound(0x01, class::COMMUNICATION),
-    ];
-    for tid in [0x11, 0x22, 0x01] {
-        adapter.receive_mad(1, PEER, &response(tid));
-    }
-    adapter.receive_mad(
-        1,
-        PEER,
-        &Mad::get(class::SUBN_ADM, attribute::PATH_RECORD, 0, 0x23),
-    );
-    adapter.receive_mad(1, PEER, &Mad::get(0x4f, 0x10, 0, 0x14));
-    let tids = programs.map(|program| {
-        program
-            .take_mads()
-            .unwrap()
-            .iter()
-            .map(Mad::tid)
-            .collect::<Vec<_>>()
-    });
-    assert_eq!(tids, [vec![0x11, 0x23], vec![0x22, 0x14], vec![]]);
-}
-
-#[test]
 fn a_failed_send_and_a_port_event_are_reported() {
     let machine = active(Machine::builder());
     let adapter = machine.adapter(0);
@@ -357,36 +346,23 @@ fn a_failed_send_and_a_port_event_are_reported() {
         qp: 0,
         syndrome: 4,
     });
-    program.send(PEER, &node_info(0x77)).unwrap();
-    let failed = program.receive().unwrap()[0];
+    let tid = program.send(PEER, &node_info(0x77)).unwrap();
+    let failed = program
+        .device()
+        .receive(None)
+        .unwrap()
+        .remove(0)
+        .into_mad()
+        .unwrap();
     assert_eq!(
-        (failed.kind, failed.detail, failed.tid),
-        (Received::SEND_FAILED, 4, 0x77)
+        (failed.outcome, failed.mad().tid()),
+        (Outcome::Failed(4), tid)
     );
 
     adapter.inject(Event::LinkDown { port: 1 });
-    let changed = program.receive().unwrap()[0];
-    assert_eq!(
-        (changed.kind, changed.detail & event::STATE),
-        (Received::PORT_EVENT, event::STATE)
+    let changed = program.device().receive(None).unwrap();
+    assert!(
+        matches!(changed[..], [mlx4_client::Event::Port(PortEvents::STATE)]),
+        "{changed:?}"
     );
-}
-
-#[test]
-fn a_port_announces_a_subnet_manager_until_its_handle_closes() {
-    let machine = active(Machine::builder());
-    let adapter = machine.adapter(0);
-    let is_sm = || adapter.port(1).unwrap().capabilities & ib_mad::capability::IS_SM != 0;
-    let program = adapter.open().unwrap();
-    program
-        .call(&Bind {
-            port: 1,
-            is_sm: 1,
-            ..Bind::default()
-        })
-        .unwrap();
-    assert!(is_sm());
-    drop(program);
-    adapter.settle().unwrap();
-    assert!(!is_sm());
 }

@@ -9,6 +9,9 @@ use mlx4_kernel::{DeviceState, PnpEvent, PowerEvent, Request};
 use mlx4_tests::active;
 use mlx4sim::{Machine, Program};
 
+/// The bytes of one entry.
+const ONE_MAD: usize = size_of::<mlx4_abi::mad::Received>() + 256;
+
 fn respond(machine: &Machine, tid: u64) {
     machine
         .adapter(0)
@@ -27,8 +30,8 @@ fn a_mad_that_arrives_while_its_request_is_being_parked_wakes_it() -> Result<()>
         let machine = active(Machine::builder().seed(seed));
         let program = machine.adapter(0).open_port(1)?;
         for tid in 0..100 {
-            let request = program.submit(&Receive {}, 1);
-            respond(&machine, tid);
+            let request = program.submit(&Receive {}, ONE_MAD);
+            respond(&machine, program.tid(tid));
             assert_eq!(outcome(&request), Some(Ok(())), "seed {seed}, MAD {tid}");
         }
         drop(program);
@@ -46,18 +49,18 @@ fn requests_finish_in_order_past_one_that_still_waits() -> Result<()> {
         machine.adapter(0).open_port(1)?,
     );
     let requests = [&idle, &busy, &busy, &busy].map(|program| {
-        let request = program.submit(&Receive {}, 1);
+        let request = program.submit(&Receive {}, ONE_MAD);
         assert_eq!(outcome(&request), None);
         request
     });
     requests[2].cancel()?;
     let (done, cancelled) = (Some(Ok(())), Some(Err(Error::CANCELLED)));
-    respond(&machine, 1);
+    respond(&machine, busy.tid(1));
     assert_eq!(
         requests.each_ref().map(outcome),
         [None, done, cancelled, None]
     );
-    respond(&machine, 2);
+    respond(&machine, busy.tid(2));
     idle.handle().close()?;
     assert_eq!(
         requests.each_ref().map(outcome),

@@ -5,7 +5,8 @@ use std::mem::offset_of;
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
-use mlx4_abi::bus::{Address, INTERFACE_GUID, PortInterface, SendRequest};
+use mlx4_abi::bus::{INTERFACE_GUID, PortInterface, SendRequest};
+use mlx4_abi::mad::Address;
 use mlx4_card::Event;
 use mlx4_kernel::{EtwEvent, Guid, Irql};
 use mlx4_tests::{LID, active};
@@ -79,7 +80,8 @@ fn events(machine: &Machine) -> Result<Vec<Decoded>> {
 
 fn send(machine: &Machine, tid: u64) -> Result<()> {
     let mad = Mad::get(class::PERFORMANCE, PORT_COUNTERS, 7, tid);
-    Ok(machine.adapter(0).open_port(1)?.send(9, &mad)?)
+    machine.adapter(0).open_port(1)?.send(9, &mad)?;
+    Ok(())
 }
 
 #[test]
@@ -111,7 +113,7 @@ fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
     ];
     assert_eq!(
         names.map(|name| sent.number(name)),
-        [0, 1, 1, 1, 9, 4, 0x01, 0x12, 7, 0, 2]
+        [0, 1, 1, 1, 9, 4, 0x01, 0x12, 7, 0, 2 << 32 | 2]
     );
     assert_eq!(
         names.map(|name| received.number(name)),
@@ -135,7 +137,7 @@ fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
         .iter()
         .map(|event| (event.number("Sequence"), event.number("Tid")))
         .collect();
-    assert_eq!(later, [(3, 4)]);
+    assert_eq!(later, [(3, 4 << 32 | 4)]);
     Ok(machine.finish()?)
 }
 
@@ -248,7 +250,12 @@ fn flood(machine: &Machine, port: usize, qp: u64) -> Result<(u64, [u64; 4])> {
     let kernel = machine.kernel();
     let child = &kernel.children(machine.adapter(0).id())[port - 1];
     let size = size_of::<PortInterface>() as u16;
-    let table = kernel.query_interface(child, Guid::from_u128(INTERFACE_GUID), 1, size)?;
+    let table = kernel.query_interface(
+        child,
+        Guid::from_u128(INTERFACE_GUID),
+        mlx4_abi::bus::INTERFACE_VERSION,
+        size,
+    )?;
     let word = |offset: usize| u64::from_le_bytes(table[offset..][..8].try_into().unwrap());
     let request = kernel.allocate(size_of::<SendRequest>());
     kernel.write(

@@ -1,7 +1,8 @@
 //! The real driver's rings survive many laps, and the wrap of the card's 16-bit WQE counters.
 
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_abi::bus::{Address, COMPLETION_SENT, Listen, MAD_SIZE, SEND_SIGNALED, status};
+use mlx4_abi::bus::{COMPLETION_SENT, SEND_SIGNALED, status};
+use mlx4_abi::mad::{AGENT_ALL_RESPONSES, Address, MAD_SIZE, Registration};
 use mlx4_tests::{LID, active};
 use mlx4sim::{Machine, Work, packet::GSI_QKEY};
 
@@ -14,16 +15,16 @@ fn lap(qp: u32, class: u8) {
     let machine = active(Machine::builder());
     let adapter = machine.adapter(0);
     let child = adapter.child_driver(1).unwrap();
-    let every_response = Listen {
-        responses: 1,
-        ..Listen::default()
+    let every_response = Registration {
+        flags: AGENT_ALL_RESPONSES,
+        ..Registration::default()
     };
-    child.listen(&every_response).unwrap();
+    let prefix = u64::from(child.register_agent(&every_response).unwrap()) << 32;
     let buffer = child
         .allocate_buffer((CHAIN as usize * MAD_SIZE) as u32)
         .unwrap();
     let work = |id: u64| {
-        let mad = Mad::request(class, method::GET_RESP, attribute::NOTICE, 0, id);
+        let mad = Mad::request(class, method::GET_RESP, attribute::NOTICE, 0, prefix | id);
         let offset = (id % CHAIN) as usize * MAD_SIZE;
         Work {
             id,
@@ -53,7 +54,7 @@ fn lap(qp: u32, class: u8) {
                 (work.id, COMPLETION_SENT)
             );
             let received = child.next_received().unwrap().expect("the looped-back MAD");
-            assert_eq!(Mad(received.mad).tid(), work.id);
+            assert_eq!(Mad::padded(&received.1).tid(), prefix | work.id);
             let psn = packet.header().bth.psn;
             assert_eq!(psn, next_psn.unwrap_or(psn));
             next_psn = Some(psn + 1);

@@ -1,7 +1,8 @@
 //! What each StatFlags bit makes the built driver print.
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_abi::bus::{Address, GlobalRoute, SEND_IMMEDIATE, SEND_SIGNALED, status};
+use mlx4_abi::bus::{SEND_IMMEDIATE, SEND_SIGNALED, status};
+use mlx4_abi::mad::{Address, GlobalRoute};
 use mlx4_card::Activity;
 use mlx4_kernel::{Irql, RegistryValue};
 use mlx4_tests::trace_text::{Traced, lost, packets};
@@ -257,7 +258,7 @@ fn mad_is_one_line_and_data_is_the_attribute() {
         program.send(0, &set).unwrap();
         only_packet(&machine)
     };
-    let line = "SubnDR Set PortInfo mod 0x7 tid 0x0000000000000abc route 0,1,3";
+    let line = "SubnDR Set PortInfo mod 0x7 tid 0x0000000100000abc route 0,1,3";
     assert_eq!(send().lines, [line]);
 
     restart_with(&machine, 0x200);

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_abi::bus::{Listen, PortInterface};
+use mlx4_abi::bus::PortInterface;
 use mlx4_kernel::{Image, Irql, Rule};
 use mlx4_tests::active;
 use mlx4sim::{Machine, SM_LID, built_driver_path, g_stat};
@@ -57,9 +57,11 @@ fn control_flow_guard_checks_calls_into_the_driver_and_by_it() {
             &[not_a_function, 0],
         )
         .unwrap();
-    let _ = child.listen(&Listen {
-        request_classes: [0xFF; 32],
-        ..Listen::default()
+    let _ = child.register_agent(&mlx4_abi::mad::Registration {
+        methods: [0xff; 16],
+        management_class: class::SUBN_ADM,
+        class_version: 2,
+        ..Default::default()
     });
     machine.adapter(0).receive_mad(
         1,

@@ -11,8 +11,9 @@ use std::{
 };
 
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_abi::bus::{Address, COMPLETION_SENT, MAD_SIZE, SEND_SIGNALED, status};
+use mlx4_abi::bus::{COMPLETION_SENT, SEND_SIGNALED, status};
 use mlx4_abi::ioctl::trace::{Attach, Read};
+use mlx4_abi::mad::{Address, MAD_SIZE};
 use mlx4_kernel::Longest;
 use mlx4_tests::{LID, active};
 use mlx4sim::{Adapter, ChildDriver, Machine, Program, Work, packet};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mlx4_abi::bus::Address;
+use mlx4_abi::mad::Address;
 use mlx4_tests::active;
 use mlx4sim::{Machine, Work};
 

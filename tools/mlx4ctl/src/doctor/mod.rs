@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::Global;
-use crate::device::{self, Device, NoDriver};
+use crate::device::{self, Device};
 use crate::output;
 use crate::table::{BAD, GOOD, HEADING, WARNING};
 
@@ -92,15 +92,19 @@ fn diagnose_refusal(error: anyhow::Error) -> Result<Finding> {
     let problem = |code, message: String, advice| {
         Ok(Finding::new(Severity::Problem, code, message).advise(advice))
     };
-    if error.is::<NoDriver>() {
+    if let Some(mlx4_client::Error::NoDriver(_)) = error.downcast_ref() {
         problem(
             "driver_not_loaded",
             format!("The driver is not loaded: {error}."),
-            device::NO_DRIVER_ADVICE,
+            mlx4_client::Driver::NO_DRIVER_ADVICE,
         )
     } else if device::failed_with(&error, Error::ACCESS_DENIED) {
         let message = "This program is not elevated, and the device opens only for administrators.";
-        problem("not_elevated", message.into(), device::ELEVATION_ADVICE)
+        problem(
+            "not_elevated",
+            message.into(),
+            mlx4_client::Driver::ELEVATION_ADVICE,
+        )
     } else {
         Err(error)
     }

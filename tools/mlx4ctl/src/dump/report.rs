@@ -70,7 +70,7 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
         format: "mlx4_bus report",
         version: VERSION,
         mlx4ctl_version: env!("CARGO_PKG_VERSION"),
-        interface_version: mlx4_abi::ioctl::message::VERSION,
+        interface_version: <mlx4_abi::ioctl::mad::SendMad as mlx4_abi::ioctl::Request>::VERSION,
         unix_time: SystemTime::UNIX_EPOCH
             .elapsed()
             .map_or(0, |time| time.as_secs()),

@@ -9,10 +9,8 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use ib_capture::{Input, Link, Reader};
 use ib_wire::UdHeader;
-use mlx4_abi::bus::{
-    Address, COMPLETION_SENT, GlobalRoute, MAD_SIZE, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED,
-    status,
-};
+use mlx4_abi::bus::{COMPLETION_SENT, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED, status};
+use mlx4_abi::mad::{Address, GlobalRoute, MAD_SIZE};
 use mlx4_kernel::{Kernel, Status};
 use mlx4sim::{Buffer, ChildDriver, Machine, Work};
 

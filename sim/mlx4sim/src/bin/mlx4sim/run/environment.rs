@@ -55,7 +55,7 @@ impl Environment {
         this.variables.extend([
             ("PATH", path),
             (
-                mlx4_abi::ioctl::socket::PATH_VARIABLE,
+                mlx4_client::frame::PATH_VARIABLE,
                 this.ioctl_socket().into(),
             ),
             (control::PATH_VARIABLE, this.control_socket().into()),

@@ -1,27 +1,30 @@
 //! IOCTLs over a byte stream, for a host that is not Windows.
 //!
-//! A connection is one handle. The client sends a [`Call`] and waits for its [`Answer`] before the
-//! next; only [`Call::Cancel`] may be sent meanwhile. Disconnecting cancels what is pending and
-//! closes the handle.
+//! A connection is one handle. Each [`Call`] has a tag, which its [`Answer`] repeats, so several
+//! can be pending at once. Disconnecting cancels them and closes the handle.
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use zerocopy::IntoBytes;
-
-use crate::ioctl::{Error, layouts};
+use mlx4_abi::ioctl::Error;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The environment variable that names the Unix socket.
 pub const PATH_VARIABLE: &str = "MLX4SIM_SOCKET";
 
 /// Starts every frame; the last byte is the version of the framing.
-pub const MAGIC: [u8; 4] = *b"m4i1";
+pub const MAGIC: [u8; 4] = *b"m4i2";
 
 /// The longest input or output.
-pub const MAX_BUFFER: usize = 16 << 20;
+pub const MAX_BUFFER: usize = 64 << 20;
 
 /// What a client asks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Call {
+    /// Makes the connection's later calls those of another node of the simulated fabric.
+    Attach {
+        /// The node's name.
+        node: String,
+    },
     /// Lists the adapters whose device interface is enabled: one byte each, its number.
     Enumerate,
     /// Opens an adapter's device interface.
@@ -38,7 +41,7 @@ pub enum Call {
         /// The size of the output buffer.
         output_len: usize,
     },
-    /// Cancels the pending IOCTL, if there still is one. Has no answer of its own.
+    /// Cancels the IOCTL with the same tag, if it is still pending. Has no answer of its own.
     Cancel,
     /// Stores a DWORD under the service's `Parameters` key, as a program on Windows does itself.
     SetParameter {
@@ -52,16 +55,17 @@ pub enum Call {
 /// The bytes returned, or the status of the failure.
 pub type Answer = Result<Vec<u8>, Error>;
 
-layouts! {
-    /// What precedes the payload of a frame.
-    pub struct Frame {
-        magic: [u8; 4],
-        kind: u32,
-        /// The adapter, the IOCTL code, the DWORD or the status.
-        argument: u32,
-        output_len: u32,
-        payload_len: u32,
-    }
+/// What precedes the payload of a frame.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Frame {
+    magic: [u8; 4],
+    kind: u32,
+    tag: u32,
+    /// The adapter, the IOCTL code, the DWORD or the status.
+    argument: u32,
+    output_len: u32,
+    payload_len: u32,
 }
 
 const ENUMERATE: u32 = 1;
@@ -70,28 +74,33 @@ const IOCTL: u32 = 3;
 const CANCEL: u32 = 4;
 const SET_PARAMETER: u32 = 5;
 const ANSWER: u32 = 6;
+const ATTACH: u32 = 7;
 
 /// Sends a call.
-pub fn write_call(stream: impl Write, call: &Call) -> io::Result<()> {
+pub fn write_call(stream: impl Write, tag: u32, call: &Call) -> io::Result<()> {
     match call {
-        Call::Enumerate => write_frame(stream, ENUMERATE, 0, 0, &[]),
-        Call::Open { adapter } => write_frame(stream, OPEN, *adapter, 0, &[]),
+        Call::Attach { node } => write_frame(stream, tag, ATTACH, 0, 0, node.as_bytes()),
+        Call::Enumerate => write_frame(stream, tag, ENUMERATE, 0, 0, &[]),
+        Call::Open { adapter } => write_frame(stream, tag, OPEN, *adapter, 0, &[]),
         Call::Ioctl {
             code,
             input,
             output_len,
-        } => write_frame(stream, IOCTL, *code, *output_len, input),
-        Call::Cancel => write_frame(stream, CANCEL, 0, 0, &[]),
+        } => write_frame(stream, tag, IOCTL, *code, *output_len, input),
+        Call::Cancel => write_frame(stream, tag, CANCEL, 0, 0, &[]),
         Call::SetParameter { name, value } => {
-            write_frame(stream, SET_PARAMETER, *value, 0, name.as_bytes())
+            write_frame(stream, tag, SET_PARAMETER, *value, 0, name.as_bytes())
         }
     }
 }
 
 /// Waits for a call. A client that has left gives [`ErrorKind::UnexpectedEof`].
-pub fn read_call(stream: impl Read) -> io::Result<Call> {
+pub fn read_call(stream: impl Read) -> io::Result<(u32, Call)> {
     let (frame, input) = read_frame(stream)?;
-    match frame.kind {
+    let text =
+        |bytes| String::from_utf8(bytes).map_err(|_| malformed("a name is not UTF-8".into()));
+    let call = match frame.kind {
+        ATTACH => Ok(Call::Attach { node: text(input)? }),
         ENUMERATE => Ok(Call::Enumerate),
         OPEN => Ok(Call::Open {
             adapter: frame.argument,
@@ -103,34 +112,35 @@ pub fn read_call(stream: impl Read) -> io::Result<Call> {
         }),
         CANCEL => Ok(Call::Cancel),
         SET_PARAMETER => Ok(Call::SetParameter {
-            name: String::from_utf8(input)
-                .map_err(|_| malformed("a value's name is not UTF-8".into()))?,
+            name: text(input)?,
             value: frame.argument,
         }),
         kind => Err(malformed(format!("frame kind {kind} is not a call"))),
-    }
+    };
+    Ok((frame.tag, call?))
 }
 
 /// Sends an answer.
-pub fn write_answer(stream: impl Write, answer: &Answer) -> io::Result<()> {
+pub fn write_answer(stream: impl Write, tag: u32, answer: &Answer) -> io::Result<()> {
     match answer {
-        Ok(output) => write_frame(stream, ANSWER, 0, 0, output),
-        Err(error) => write_frame(stream, ANSWER, error.0, 0, &[]),
+        Ok(output) => write_frame(stream, tag, ANSWER, 0, 0, output),
+        Err(error) => write_frame(stream, tag, ANSWER, error.0, 0, &[]),
     }
 }
 
 /// Waits for an answer.
-pub fn read_answer(stream: impl Read) -> io::Result<Answer> {
+pub fn read_answer(stream: impl Read) -> io::Result<(u32, Answer)> {
     let (frame, output) = read_frame(stream)?;
     match (frame.kind, frame.argument) {
-        (ANSWER, 0) => Ok(Ok(output)),
-        (ANSWER, status) => Ok(Err(Error(status))),
+        (ANSWER, 0) => Ok((frame.tag, Ok(output))),
+        (ANSWER, status) => Ok((frame.tag, Err(Error(status)))),
         (kind, _) => Err(malformed(format!("frame kind {kind} is not an answer"))),
     }
 }
 
 fn write_frame(
     mut stream: impl Write,
+    tag: u32,
     kind: u32,
     argument: u32,
     output_len: usize,
@@ -139,6 +149,7 @@ fn write_frame(
     let frame = Frame {
         magic: MAGIC,
         kind,
+        tag,
         argument,
         output_len: checked_length(output_len)?,
         payload_len: checked_length(payload.len())?,
@@ -147,7 +158,7 @@ fn write_frame(
 }
 
 fn read_frame(mut stream: impl Read) -> io::Result<(Frame, Vec<u8>)> {
-    let mut frame = Frame::default();
+    let mut frame = Frame::new_zeroed();
     stream.read_exact(frame.as_mut_bytes())?;
     if frame.magic != MAGIC {
         return Err(malformed(
