@@ -39,13 +39,22 @@ enum State {
 impl NewFile {
     /// Fails at once if `path` cannot be written.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let is_new = fs::symlink_metadata(path).is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
-        let mut options = File::options();
-        let file = options
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)?;
+        // Opening comes first: on Windows, even asking about a named pipe uses it up.
+        let (file, is_new) = match File::options().write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let is_link = path.is_symlink();
+                let mut options = File::options();
+                (
+                    options
+                        .write(true)
+                        .create(true)
+                        .truncate(false)
+                        .open(path)?,
+                    !is_link,
+                )
+            }
+            opened => (opened?, false),
+        };
         let (file, state) = match file.metadata() {
             Ok(old) if old.is_file() && old.len() > 0 => {
                 let (new, state) = Self::beside(path)?;
