@@ -127,7 +127,7 @@ fn an_adapter_that_fails_to_start_is_not_an_error_of_the_run() {
         "cmd=INIT_HCA:status=3",
         "cmd=QUERY_FW:hang",
         "cmd=MAP_ICM:vanish",
-        "alloc=20",
+        "alloc=40",
     ] {
         let run = Run::new()
             .option("--fault", fault)
