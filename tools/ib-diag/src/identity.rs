@@ -68,6 +68,15 @@ impl Identity {
         self.node_type == NodeType::Switch
     }
 
+    /// `ca`, `switch` or `router`.
+    pub fn type_name(&self) -> &'static str {
+        match self.node_type {
+            NodeType::Ca => "ca",
+            NodeType::Switch => "switch",
+            NodeType::Router => "router",
+        }
+    }
+
     /// The port that holds the LID of `port`.
     pub(crate) fn end_port(&self, port: u8) -> u8 {
         if self.is_switch() { 0 } else { port }

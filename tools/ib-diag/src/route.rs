@@ -140,7 +140,8 @@ impl Tracer<'_, '_> {
         })
     }
 
-    pub(crate) fn identity(&mut self, route: &Target) -> Result<Identity> {
+    /// Reads the NodeInfo at `route`.
+    pub fn identity(&mut self, route: &Target) -> Result<Identity> {
         let reply = self.get(route, attribute::NODE_INFO, 0)?;
         Identity::of(reply).with_context(|| asking(route, attribute::NODE_INFO))
     }

@@ -3,7 +3,9 @@
 use clap::{Parser, Subcommand};
 use ib_mad::Keys;
 
-use crate::{capture, counters, decode, dump, filter, flags, smp, trace};
+use crate::{
+    capture, counters, decode, dump, fabric, filter, flags, perf, port, route, sa, smp, trace,
+};
 
 /// Shows the management traffic, counters and state of ConnectX adapters run by mlx4_bus
 #[derive(Parser)]
@@ -12,6 +14,7 @@ use crate::{capture, counters, decode, dump, filter, flags, smp, trace};
     after_help = "\
 Examples:
   mlx4ctl doctor                  Why is there no link?
+  mlx4ctl fabric                  What is wrong with the fabric?
   mlx4ctl trace                   Requests, replies and what went unanswered
   mlx4ctl capture -w mads.pcapng  The same, for Wireshark
 
@@ -69,6 +72,16 @@ pub enum Command {
     Decode(decode::Args),
     /// Ask a node for a subnet management attribute
     Smp(smp::Args),
+    /// Walk the whole fabric, and say what is wrong with it
+    Fabric(fabric::Args),
+    /// Show or clear another node's counters
+    Perf(perf::Args),
+    /// Ask the subnet administrator for a table
+    Sa(sa::Args),
+    /// Show the hops between two LIDs
+    Route(route::Args),
+    /// Enable, disable or reset a port of any node
+    Port(port::Args),
     /// Show the 64-bit totals of the ports and the driver
     Counters(counters::Args),
     /// Show the card's contexts and queue entries, or write a bug report

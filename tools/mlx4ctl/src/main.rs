@@ -7,17 +7,26 @@ mod decode;
 mod device;
 mod doctor;
 mod dump;
+mod fabric;
 mod filter;
+mod finding;
 mod flags;
 mod number;
 mod output;
+mod perf;
+mod port;
+mod progress;
 mod query;
 mod records;
+mod remote;
+mod route;
+mod sa;
 mod smp;
 mod status;
 mod stop;
 mod table;
 mod trace;
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -50,6 +59,11 @@ fn run(Cli { global, command }: &Cli) -> anyhow::Result<()> {
         Command::Capture(args) => capture::run(args, global),
         Command::Decode(args) => decode::run(args, global),
         Command::Smp(args) => smp::run(args, global),
+        Command::Fabric(args) => fabric::run(args, global),
+        Command::Perf(args) => perf::run(args, global),
+        Command::Sa(args) => sa::run(args, global),
+        Command::Route(args) => route::run(args, global),
+        Command::Port(args) => port::run(args, global),
         Command::Counters(args) => counters::run(args, global),
         Command::Dump(args) => dump::run(args, global),
         Command::Doctor => doctor::run(global),

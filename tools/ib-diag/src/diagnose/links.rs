@@ -123,7 +123,8 @@ pub(super) fn rates(fabric: &Fabric) -> Vec<Finding> {
             ));
         }
         let wider: usize = wider_than(rate.lanes).map(|(_, links)| links).sum();
-        if 2 * wider <= widths.values().sum() {
+        let other_links = widths.values().sum::<usize>() - 1;
+        if 2 * wider <= other_links {
             return None;
         }
         let (usual, _) = wider_than(rate.lanes).max_by_key(|&(_, links)| links)?;

@@ -1,24 +1,24 @@
 //! A map of the fabric in SVG: switches in tiers, healthy hosts folded into their switch, and a
 //! number at the place of each finding.
 
+mod label;
 mod layout;
+mod shapes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
-use ib_topology::End;
-
 use crate::finding::count;
 use crate::{Fabric, Finding, Severity};
-use layout::{CHARACTER, COUNT_HEIGHT, Frame, Item, Layout, MARGIN, MAX_NAME};
+use label::{is_switch, label, manager_on, shortened};
+use layout::{CHARACTER, COUNT_HEIGHT, Frame, Item, Layout, MARGIN};
+use shapes::{Colours, Curve, Point, Xml, rectangle};
 
 /// Findings beyond these are marked by their colour, but not numbered or listed.
 const MAX_LISTED: usize = 99;
 const LINE: f32 = 17.0;
 const BADGE: f32 = 9.0;
 
-/// The fill and the outline of a box.
-type Colours = (&'static str, &'static str);
 const SWITCH: Colours = ("#e8edf3", "#52657a");
 const HOSTS: Colours = ("#dff2e1", "#4c9a5a");
 const LANDMARK: Colours = ("#dcebff", "#2b6cc4");
@@ -355,114 +355,5 @@ impl Display for Map<'_> {
             )?;
         }
         writeln!(f, "</svg>")
-    }
-}
-
-fn is_switch(fabric: &Fabric, item: Item) -> bool {
-    matches!(item, Item::Node(node) if fabric.is_switch(node))
-}
-
-fn manager_on(fabric: &Fabric, node: usize) -> Option<&'static str> {
-    let mut managers = fabric.managers.range(
-        End { node, port: 0 }..=End {
-            node,
-            port: u8::MAX,
-        },
-    );
-    let (_, manager) = managers.next()?;
-    Some(manager.map_or("manager", |manager| manager.state_name()))
-}
-
-/// What a box says. Characters that XML forbids, or that would reorder text, are escaped.
-fn label(fabric: &Fabric, item: Item) -> String {
-    let printable = |text: &str| {
-        let escaped = |letter: char| match letter {
-            '"' | '\'' | '\\' => letter.to_string(),
-            _ => letter.escape_debug().to_string(),
-        };
-        text.chars().map(escaped).collect::<String>()
-    };
-    match item {
-        Item::Behind(end) => match fabric.last_known.get(&end) {
-            Some((name, _)) => format!("{}?", printable(name)),
-            None => format!("port {}", end.port),
-        },
-        Item::Node(node) => {
-            let each = &fabric.nodes[node];
-            let name = if each.description.is_empty() {
-                each.name()
-            } else {
-                printable(&each.description)
-            };
-            manager_on(fabric, node).map_or(name.clone(), |state| format!("{name} ({state})"))
-        }
-    }
-}
-
-/// Names often differ only at their end, so the middle goes.
-fn shortened(name: &str) -> String {
-    let letters: Vec<char> = name.chars().collect();
-    if letters.len() <= MAX_NAME {
-        return name.into();
-    }
-    let (start, end) = (
-        &letters[..MAX_NAME / 2],
-        &letters[letters.len() + 1 - MAX_NAME / 2..],
-    );
-    start.iter().chain(&['…']).chain(end).collect()
-}
-
-fn rectangle(
-    f: &mut Formatter<'_>,
-    Frame {
-        x,
-        y,
-        width,
-        height,
-    }: Frame,
-    (fill, stroke): Colours,
-) -> fmt::Result {
-    writeln!(
-        f,
-        r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" rx="3" fill="{fill}" stroke="{stroke}"/>"#
-    )
-}
-
-type Point = (f32, f32);
-
-/// A line from the first point to the last, bent towards the one between. It displays as a path.
-struct Curve(Point, Option<Point>, Point);
-
-impl Curve {
-    fn middle(&self) -> Point {
-        let half = |a: Point, b: Point| ((a.0 + b.0) / 2.0, (a.1 + b.1) / 2.0);
-        let straight = half(self.0, self.2);
-        self.1.map_or(straight, |bend| half(straight, bend))
-    }
-}
-
-impl Display for Curve {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self(from, bend, to) = self;
-        write!(f, "M{:.0} {:.0}", from.0, from.1)?;
-        match bend {
-            Some(bend) => write!(f, "Q{:.0} {:.0} {:.0} {:.0}", bend.0, bend.1, to.0, to.1),
-            None => write!(f, "L{:.0} {:.0}", to.0, to.1),
-        }
-    }
-}
-
-/// The content of an element.
-struct Xml<'a>(&'a str);
-
-impl Display for Xml<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .0
-                .replace('&', "&amp;")
-                .replace('<', "&lt;")
-                .replace('>', "&gt;"),
-        )
     }
 }
