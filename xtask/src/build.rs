@@ -46,13 +46,17 @@ pub fn all(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
 /// Builds the whole Windows package.
 pub fn windows_package(flavor: Flavor, wdk: Option<&Path>) -> Result<()> {
     driver(wdk)?;
-    let program = paths::package().join("mlx4ctl.exe");
-    cross::user_mode_build()?
-        .args([flavor.profile(), "--package=mlx4ctl"])
-        .run()?;
-    let built = paths::target().join(WINDOWS).join(flavor.folder());
-    files::copy(&built.join("mlx4ctl.exe"), &program)?;
-    status("Packaged", program.display());
+    cross::program("mlx4ctl", flavor.profile())?;
+    cross::dll("ibumad", flavor.profile())?;
+    let folder = paths::target().join(WINDOWS).join(flavor.folder());
+    for (built, name) in [
+        ("mlx4ctl.exe", "mlx4ctl.exe"),
+        ("ibumad.dll", "libibumad.dll"),
+    ] {
+        let packaged = paths::package().join(name);
+        files::copy(&folder.join(built), &packaged)?;
+        status("Packaged", packaged.display());
+    }
     package::archive::write()
 }
 
@@ -62,7 +66,7 @@ pub fn linux_tools_and_driver() -> Result<()> {
     linux_tools(Flavor::Release)
 }
 
-/// Builds the package, all but `mlx4ctl.exe`.
+/// Builds the package, all but `mlx4ctl.exe` and `libibumad.dll`.
 pub fn driver(wdk: Option<&Path>) -> Result<()> {
     let build = DriverBuild::prepare(wdk)?;
     package::assemble(&build.link()?)
@@ -97,18 +101,19 @@ pub fn bench() -> Result<Command> {
     Ok(cargo)
 }
 
-/// Builds packages that each have one program of the same name, into `target/bin`.
+/// Builds packages that each have one program of the same name, and libibumad, into `target/bin`.
 fn programs(names: &[&str], flavor: Flavor) -> Result<()> {
     let mut cargo = process::cargo();
-    cargo.args(["build", flavor.profile()]);
+    cargo.args(["build", flavor.profile(), "--package=ibumad"]);
     cargo.args(names.iter().map(|name| format!("--package={name}")));
     if flavor == Flavor::Release {
         // mlx4sim embeds this file. Without it, it reads the package's, which saves a rebuild.
         cargo.env("MLX4SIM_DRIVER", paths::package().join("mlx4_bus.sys"));
     }
     cargo.run()?;
-    for name in names {
-        let built = paths::target().join(flavor.folder()).join(name);
+    let programs = names.iter().map(|&name| (name, name));
+    for (built, name) in programs.chain([("libibumad.so", "libibumad.so.3")]) {
+        let built = paths::target().join(flavor.folder()).join(built);
         let program = paths::bin().join(name);
         files::update_program(&program, files::read(&built)?)?;
         status("Built", program.display());

@@ -30,7 +30,7 @@ enum Task {
     Demo,
     /// Leave the Windows package in target/package and the Linux tools in target/bin
     Build {
-        /// The same driver, but unoptimized Linux tools and no mlx4ctl.exe
+        /// The same driver, but unoptimized Linux tools and no Windows programs
         #[arg(long)]
         dev: bool,
         #[command(flatten)]
@@ -44,7 +44,7 @@ enum Task {
         #[command(flatten)]
         headers: Headers,
     },
-    /// Build only the driver: the package without mlx4ctl.exe
+    /// Build only the driver: the package without mlx4ctl.exe and libibumad.dll
     Driver(Headers),
     /// Run clippy on the driver crate, with warnings denied
     ClippyDriver(Headers),

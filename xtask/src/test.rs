@@ -88,7 +88,7 @@ fn lint() -> Result<()> {
         .args(DENY)
         .run()?;
     cross::cargo("clippy", &[])?
-        .arg("--package=mlx4ctl")
+        .args(["--package=mlx4ctl", "--package=ibumad"])
         .args(DENY)
         .run()?;
     DriverBuild::prepare(None)?.clippy()?;

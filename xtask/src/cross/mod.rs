@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::Result;
 
 pub use self::driver::{DriverBuild, Linked};
-pub use self::program::user_mode_build;
+pub use self::program::{dll, program};
 use crate::process;
 use crate::setup::rust::{self, WINDOWS};
 

@@ -1,12 +1,12 @@
-//! Links `mlx4ctl.exe` without Visual Studio, against mingw-w64's start-up code and import
-//! libraries. The program needs only DLLs that are part of Windows 10.
+//! Links programs and DLLs without Visual Studio, against mingw-w64's start-up code and import
+//! libraries. They need only DLLs that are part of Windows 10.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
 
 use super::kit;
+use crate::process::Run;
 use crate::setup::{self, Toolset};
 use crate::{files, paths};
 
@@ -15,29 +15,45 @@ const SYSTEM_LIBRARIES: [&str; 7] = [
     "advapi32", "dbghelp", "kernel32", "ntdll", "user32", "userenv", "ws2_32",
 ];
 
-/// `cargo build` for programs and DLLs.
-pub fn user_mode_build() -> Result<Command> {
+/// Builds the package's program of the same name.
+pub fn program(package: &str, profile: &str) -> Result<()> {
+    let target = format!("--bin={package}");
+    build(package, [profile, &target], "crt2.o", "mainCRTStartup")
+}
+
+/// Builds the package's DLL.
+pub fn dll(package: &str, profile: &str) -> Result<()> {
+    build(
+        package,
+        [profile, "--lib"],
+        "dllcrt2.o",
+        "DllMainCRTStartup",
+    )
+}
+
+fn build(package: &str, options: [&str; 2], start_up: &str, entry: &str) -> Result<()> {
     setup::ensure(&[Toolset::Compiler])?;
     let mingw = setup::find("usr/x86_64-w64-mingw32/lib/crt2.o")?.with_file_name("");
     let folder = paths::target().join("windows-runtime");
     prepare_libraries(&mingw, &folder)?;
 
-    let mut flags = vec![format!("-Lnative={}", folder.display())];
-    let mut link = |argument: &dyn std::fmt::Display| flags.push(format!("-Clink-arg={argument}"));
+    let mut cargo = super::cargo("rustc", &[])?;
+    cargo.args(["--package", package]).args(options).arg("--");
+    cargo.arg(format!("-Lnative={}", folder.display()));
     for option in [
         "-lldmingw",
-        "/ENTRY:mainCRTStartup",
+        &format!("/ENTRY:{entry}"),
         "/alternatename:__image_base__=__ImageBase",
         "/ignore:4099",
         "runtime.lib",
         "guard.lib",
     ] {
-        link(&option);
+        cargo.arg(format!("-Clink-arg={option}"));
     }
-    for file in ["crt2.o", "libmingw32.a", "libmingwex.a"] {
-        link(&mingw.join(file).display());
+    for file in [start_up, "libmingw32.a", "libmingwex.a"] {
+        cargo.arg(format!("-Clink-arg={}", mingw.join(file).display()));
     }
-    super::cargo("build", &flags)
+    cargo.run()
 }
 
 fn prepare_libraries(mingw: &Path, folder: &Path) -> Result<()> {

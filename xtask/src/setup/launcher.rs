@@ -63,8 +63,8 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
         }
         // Its launcher also names the packages that pip fetches, and is written with them.
         Toolset::Python => Ok(()),
-        // They run only inside the guest.
-        Toolset::GuestNetwork => Ok(()),
+        // Nothing of these runs on this machine.
+        Toolset::GuestNetwork | Toolset::UmadHeaders => Ok(()),
         Toolset::Valgrind => libraries
             .with("VALGRIND_LIB", find("usr/libexec/valgrind")?.display())
             .write_as("valgrind", &find("usr/bin/valgrind.bin")?),

@@ -28,6 +28,8 @@ pub enum Toolset {
     Signing,
     /// OpenSM, ibsim and infiniband-diags
     Fabric,
+    /// rdma-core's headers, which a test compiles a client of libibumad with
+    UmadHeaders,
     /// Wireshark's command-line programs
     Tshark,
     /// QEMU 7.2, BusyBox and a Linux kernel, for the judge
@@ -54,6 +56,7 @@ impl Toolset {
                 "ibverbs-utils ibverbs-providers iproute2 dnsmasq-base",
                 true,
             ),
+            Self::UmadHeaders => ("libibumad-dev", true),
             Self::Tshark => ("tshark", false),
             Self::Wine => ("wine64 libwine", true),
             Self::Python => ("python3 python3-pip", false),
