@@ -203,7 +203,8 @@ impl Send {
         let can_retry = self.retries_left > 0 && self.acknowledged < self.segments;
         if can_retry {
             self.retries_left -= 1;
-            self.sent = self.acknowledged;
+            // If the window is closed, a repeat makes the receiver say whether it has opened.
+            self.sent = self.acknowledged.min(self.window - 1);
         }
         can_retry
     }

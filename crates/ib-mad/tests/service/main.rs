@@ -2,6 +2,8 @@
 //! RMPP headers are read and written by their byte offsets, without the crate's accessors.
 
 mod agents;
+mod exercise;
+mod fuzz;
 mod limits;
 mod rmpp;
 

@@ -47,6 +47,18 @@ fn the_sender_keeps_to_the_window_and_goes_back_after_a_timeout() {
 }
 
 #[test]
+fn a_window_that_stays_closed_times_the_send_out() {
+    let mut node = Node::new(&[]);
+    node.send(&table(RESPONSE, 1, 400), 0, 1).unwrap();
+    node.packets();
+    node.receive(&ack(1, 1));
+    node.advance(ms(2000));
+    assert_eq!(node.headers(), [(DATA, 0, 1, 440)]);
+    node.advance(ms(4000));
+    assert_eq!(node.outcome(), Some(Outcome::TimedOut));
+}
+
+#[test]
 fn a_table_without_records_is_one_segment() {
     let mut node = Node::new(&[]);
     node.send(&table(RESPONSE, 1, 0), 0, 0).unwrap();

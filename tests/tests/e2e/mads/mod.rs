@@ -2,4 +2,5 @@
 
 mod agent;
 mod ioctl;
+mod service;
 mod waiting_requests;
