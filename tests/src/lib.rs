@@ -34,3 +34,13 @@ pub fn active(builder: Builder) -> Machine {
     }
     machine
 }
+
+/// The value of `Name:....value` in what a program of infiniband-diags has printed.
+#[track_caller]
+pub fn field<'a>(output: &'a str, name: &str) -> &'a str {
+    let value = |line: &'a str| line.trim().strip_prefix(name)?.strip_prefix(':');
+    match output.lines().find_map(value) {
+        Some(value) => value.trim_start_matches(['.', ' ']),
+        None => panic!("no {name} in\n{output}"),
+    }
+}

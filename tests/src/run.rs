@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use crate::{data, program};
 
 /// Only a hang takes this long, even on a heavily loaded machine.
-const TIME_LIMIT: Duration = Duration::from_secs(300);
+const TIME_LIMIT: Duration = Duration::from_secs(180);
 /// A loaded machine must not make a reply look lost.
 const MAD_TIMEOUT_MS: &str = "20000";
 

@@ -1,216 +1,140 @@
-//! The cable between a card's port and ibsim.
+//! Links going up and down, at both their ends.
 
-use std::{
-    io,
-    sync::{
-        Arc, Mutex,
-        mpsc::{self, RecvTimeoutError},
-    },
-    thread::JoinHandle,
-    time::Duration,
-};
+use ib_topology::{End, Rate};
+use mlx4_card::PortState;
 
 use crate::{
-    DUT, Datagram, Error, Fabric, PortStatus,
-    client::Client,
-    lock,
-    mad::{self, HOP_COUNT, HOP_POINTER, METHOD, Mad, RETURN_PATH, TID, TRAP_REPRESS},
-    placeholder::Placeholder,
-    spawn, tunnel,
-    wire::{self, Service},
+    counters::Counted,
+    inbox::Arrival,
+    mad::Trap,
+    node::Owner,
+    rate::Rates,
+    subnet::{Subnet, rates_for_any_card},
 };
 
-/// How soon the fabric notices a change of state on a port that sends nothing.
-const STATUS_INTERVAL: Duration = Duration::from_millis(100);
-/// Packets on their way to ibsim. More are dropped, as on a congested link.
-const BACKLOG: usize = 16384;
+impl Subnet {
+    /// Moves every packet, and then trains the links that a manager has reset or disabled.
+    pub fn settle(&mut self) {
+        self.carry_packets();
+        while let Some(end) = self.retraining.pop() {
+            self.retrain(end);
+            self.carry_packets();
+        }
+    }
 
-/// A card's end of the cable.
-///
-/// It is called on the fabric's threads, never from inside [`Link::transmit`], so it may take a
-/// lock that is held while transmitting.
-pub trait Port: Send + Sync + 'static {
-    /// A packet arrives: from the LRH to an ICRC of zero, without a VCRC.
-    fn receive(&self, packet: &[u8]);
-    /// The port's present state and addresses.
-    fn status(&self) -> PortStatus;
-}
+    /// Puts a cable between two free ports.
+    pub fn plug(&mut self, one: End, other: End) {
+        for (end, peer) in [(one, other), (other, one)] {
+            let port = self.port_mut(end);
+            (port.peer, port.last_peer) = (Some(peer), None);
+        }
+        self.train(one);
+    }
 
-/// Carries packets between a [`Port`] and port 1 of the node `dut`.
-///
-/// Like a real fabric, it silently drops what it cannot deliver, and that includes a directed
-/// route with the wrong hop pointer. Dropping it waits for calls into the port to return.
-pub struct Link {
-    cable: Arc<Cable>,
-    outgoing: Option<mpsc::SyncSender<(Datagram, Service)>>,
-    threads: Vec<JoinHandle<()>>,
-}
+    pub fn unplug(&mut self, end: End) {
+        let ends = self.both_ends(end);
+        self.take_down(end);
+        for end in ends {
+            let port = self.port_mut(end);
+            port.last_peer = port.peer.take().or(port.last_peer);
+        }
+    }
 
-pub struct Cable {
-    // The link connects first, which makes it ibsim's choice for requests to `dut`.
-    client: Client,
-    placeholder: Mutex<Placeholder>,
-    requests: Mutex<Requests>,
-    port: Box<dyn Port>,
-    pub fabric: Fabric,
-}
+    pub fn retrain(&mut self, end: End) {
+        self.take_down(end);
+        self.train(end);
+    }
 
-impl Link {
-    /// Plugs the port in.
-    pub fn connect(fabric: &Fabric, port: impl Port) -> Result<Self, Error> {
-        let cable = Arc::new(Cable {
-            client: fabric.attach(DUT, true)?,
-            placeholder: Mutex::new(Placeholder::attach(fabric)?),
-            requests: Mutex::default(),
-            port: Box::new(port),
-            fabric: fabric.clone(),
-        });
-        let (outgoing, queue) = mpsc::sync_channel(BACKLOG);
-        let (sender, receiver) = (cable.clone(), cable.clone());
-        let mut link = Self {
-            cable,
-            outgoing: Some(outgoing),
-            threads: Vec::new(),
+    /// Takes a link down, also in the eyes of a card at either end.
+    fn take_down(&mut self, end: End) {
+        for end in self.both_ends(end) {
+            self.signal(end, None);
+        }
+        self.set_link(end, None);
+    }
+
+    /// Brings a link up if both ends are willing. A card takes its time, and reports back.
+    pub fn train(&mut self, end: End) {
+        let Some(peer) = self.port(end).peer else {
+            return;
         };
-        // Either fails only when ibsim has gone, and then the cable is as good as pulled.
-        link.threads
-            .push(spawn("link-send", move || drop(sender.send_all(&queue)))?);
-        link.threads
-            .push(spawn("link-receive", move || receiver.receive_all())?);
-        Ok(link)
-    }
-
-    /// Sends a packet that starts at its LRH; the CRCs may be missing. Never blocks.
-    pub fn transmit(&self, packet: &[u8]) {
-        if let (Some(outgoing), Some(unpacked)) = (&self.outgoing, wire::unpack(packet)) {
-            let _ = outgoing.try_send(unpacked);
-        }
-    }
-
-    pub(crate) fn cable(&self) -> Arc<Cable> {
-        self.cable.clone()
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.outgoing = None;
-        self.cable.client.stop_receiving();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
-    }
-}
-
-impl Cable {
-    /// Readies ibsim for a datagram from the node `from`, and the datagram for ibsim.
-    pub fn prepare(&self, datagram: &mut Datagram, from: &str) -> io::Result<()> {
-        let card = self.follow_card()?;
-        tunnel::enter(datagram, from, self.fabric.topology(), card);
-        Ok(())
-    }
-
-    fn follow_card(&self) -> io::Result<PortStatus> {
-        let mut placeholder = lock(&self.placeholder);
-        let card = self.port.status();
-        placeholder.follow(card)?;
-        Ok(card)
-    }
-
-    fn send_all(&self, queue: &mpsc::Receiver<(Datagram, Service)>) -> io::Result<()> {
-        loop {
-            match queue.recv_timeout(STATUS_INTERVAL) {
-                Ok((datagram, service)) => self.send(datagram, service)?,
-                Err(RecvTimeoutError::Timeout) => drop(self.follow_card()?),
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        let limit = self.offer(end, peer).and(self.offer(peer, end)).best();
+        let limit = limit.filter(|_| !self.port(end).disabled && !self.port(peer).disabled);
+        let mut rate = limit;
+        for end in [end, peer] {
+            self.signal(end, limit);
+            if let Some(link) = self.nodes[end.node].card_links.get(usize::from(end.port)) {
+                rate = rate.and(link.trained);
             }
         }
+        self.set_link(end, rate);
     }
 
-    fn send(&self, mut datagram: Datagram, service: Service) -> io::Result<()> {
-        let mad = &mut datagram.mad;
-        if mad::is_directed(mad) && !leave_first_hop(mad) {
-            return Ok(());
+    /// A card's port has come up at a rate, or has gone down.
+    pub fn card_reports(&mut self, end: End, trained: Option<Rate>) {
+        if let Some(link) = self.nodes[end.node]
+            .card_links
+            .get_mut(usize::from(end.port))
+        {
+            // A report from before the card has heard that its signal went is out of date.
+            link.trained = trained.filter(|_| link.limit.is_some());
+            self.train(end);
         }
-        if !mad::is_response(mad) {
-            lock(&self.requests).remember(mad, service);
-        }
-        self.prepare(&mut datagram, DUT)?;
-        self.client.send(&datagram)
     }
 
-    fn receive_all(&self) {
-        while let Ok(mut datagram) = self.client.receive() {
-            if datagram.timed_out {
-                continue;
+    /// What the port at `end` and its cable can run at.
+    fn offer(&mut self, end: End, peer: End) -> Rates {
+        let (is_card, faces_card) = (
+            self.nodes[end.node].is_card(),
+            self.nodes[peer.node].is_card(),
+        );
+        let port = self.port_mut(end);
+        if (is_card || faces_card) && !port.rate_is_stated {
+            port.rate_is_stated = true;
+            (port.supported, port.enabled) = (rates_for_any_card(), rates_for_any_card());
+        }
+        port.enabled.and(port.cable)
+    }
+
+    fn both_ends(&self, end: End) -> impl Iterator<Item = End> + use<> {
+        [end].into_iter().chain(self.port(end).peer)
+    }
+
+    /// Tells a card what is at the other end of its cable, if that has changed.
+    fn signal(&mut self, end: End, limit: Option<Rate>) {
+        let node = &mut self.nodes[end.node];
+        let link = node.card_links.get_mut(usize::from(end.port));
+        if let (Owner::Card(inbox), Some(link)) = (&node.owner, link)
+            && link.limit != limit
+        {
+            let port = end.port;
+            if link.limit.and(limit).is_some() {
+                inbox.push(Arrival::Signal { port, limit: None }, true);
             }
-            let mad = &mut datagram.mad;
-            tunnel::leave(mad);
-            let service = if mad::is_response(mad) || mad[METHOD] == TRAP_REPRESS {
-                lock(&self.requests).restore(mad)
-            } else {
-                Service::default()
-            };
-            if mad::is_directed(mad) {
-                arrive_from_last_hop(mad);
+            (link.limit, link.trained) = (limit, None);
+            inbox.push(Arrival::Signal { port, limit }, true);
+        }
+    }
+
+    /// Makes both ends Init at `rate`, or Down, unless they are up or down already.
+    fn set_link(&mut self, end: End, rate: Option<Rate>) {
+        let is_up = self.port(end).state != PortState::Down;
+        if is_up == rate.is_some() {
+            return;
+        }
+        for end in self.both_ends(end) {
+            let port = self.port_mut(end);
+            match rate {
+                Some(rate) => (port.state, port.rate) = (PortState::Init, rate),
+                None => {
+                    port.state = PortState::Down;
+                    port.counters.count(Counted::LinkDowned);
+                }
             }
-            self.port.receive(&wire::pack(&datagram, service));
+            if let Some(switch) = &mut self.nodes[end.node].switch {
+                switch.port_state_change = true;
+                self.send_trap(End { port: 0, ..end }, Trap::LinkStateChange);
+            }
         }
-    }
-}
-
-/// Checks the hop pointer as the first switch would, then zeroes it: ibsim walks a whole route at once.
-fn leave_first_hop(mad: &mut Mad) -> bool {
-    let expected = if mad::is_response(mad) {
-        mad[HOP_COUNT]
-    } else {
-        1
-    };
-    let pointer = std::mem::take(&mut mad[HOP_POINTER]);
-    pointer == expected && mad::route(mad).is_some_and(|route| !route.is_empty())
-}
-
-/// Leaves the route as the last switch would have.
-fn arrive_from_last_hop(mad: &mut Mad) {
-    if mad::is_response(mad) {
-        mad[HOP_POINTER] = 1;
-    } else {
-        let hops = mad[HOP_COUNT];
-        mad[HOP_POINTER] = hops;
-        // Recording the port of arrival is the receiver's job.
-        if let Some(arrival) = mad.get_mut(RETURN_PATH + usize::from(hops)) {
-            *arrival = 0;
-        }
-    }
-}
-
-/// What ibsim would lose of the last 65,536 requests.
-///
-/// It overwrites the top 16 bits of a transaction ID. The 16 below them carry an index into this table.
-struct Requests {
-    table: Vec<([u8; 4], Service)>,
-    next: u16,
-}
-
-impl Default for Requests {
-    fn default() -> Self {
-        Self {
-            table: vec![Default::default(); 1 << u16::BITS],
-            next: 0,
-        }
-    }
-}
-
-impl Requests {
-    fn remember(&mut self, mad: &mut Mad, service: Service) {
-        self.table[usize::from(self.next)] = (mad::field(mad, TID), service);
-        mad::put(mad, TID + 2, &self.next.to_be_bytes());
-        self.next = self.next.wrapping_add(1);
-    }
-
-    fn restore(&self, mad: &mut Mad) -> Service {
-        let (high_half, service) = self.table[usize::from(mad::word(mad, TID + 2))];
-        mad::put(mad, TID, &high_half);
-        service
     }
 }

@@ -1,6 +1,7 @@
-//! The few MAD fields that a fabric looks at (InfiniBand Architecture, 13.4.3 and 14.2.1).
+//! The MAD fields that the fabric uses (InfiniBand Architecture, 13.4.3 and 14.2.1).
 
-/// The size of a management datagram.
+use mlx4_card::be::{get16, put16, put64};
+
 pub const MAD_SIZE: usize = 256;
 
 pub type Mad = [u8; MAD_SIZE];
@@ -9,39 +10,94 @@ pub const BASE_VERSION: usize = 0;
 pub const CLASS: usize = 1;
 pub const CLASS_VERSION: usize = 2;
 pub const METHOD: usize = 3;
-pub const HOP_POINTER: usize = 6;
-pub const HOP_COUNT: usize = 7;
+pub const STATUS: usize = 4;
 pub const TID: usize = 8;
 pub const ATTRIBUTE: usize = 16;
-pub const RESERVED: usize = 18;
-pub const DIRECTED_LIDS: usize = 32;
-pub const SMP_DATA: usize = 64;
-pub const INITIAL_PATH: usize = 128;
-pub const RETURN_PATH: usize = 192;
+pub const MODIFIER: usize = 20;
+pub const MKEY: usize = 24;
+pub const DATA: usize = 64;
+pub const SMP_DATA_SIZE: usize = 64;
 
-pub const DIRECTED_ROUTE: u8 = 0x81;
+pub const LID_ROUTED: u8 = 0x01;
+pub const DIRECTED: u8 = 0x81;
+pub const PERFORMANCE: u8 = 0x04;
+
 pub const GET: u8 = 0x01;
 pub const SET: u8 = 0x02;
-pub const SEND: u8 = 0x03;
-pub const REPORT: u8 = 0x06;
 pub const TRAP_REPRESS: u8 = 0x07;
-pub const PERMISSIVE_LID: u16 = 0xffff;
-const MOST_HOPS: u8 = 63;
+const TRAP: u8 = 0x05;
+const GET_RESPONSE: u8 = 0x81;
+
+/// The top bit of a directed SMP's status: it is on its way back.
+pub const RETURNING: u16 = 0x8000;
+pub const BAD_VERSION: u16 = 0x0004;
+pub const UNSUPPORTED: u16 = 0x000c;
+pub const BAD_VALUE: u16 = 0x001c;
+
+const NOTICE: u16 = 0x0002;
+const GENERIC: u8 = 0x80;
+
+/// Success, or the status of the response.
+pub type Status = Result<(), u16>;
+
+/// A generic trap.
+#[derive(Clone, Copy)]
+pub enum Trap {
+    /// A link of a switch has gone up or down.
+    LinkStateChange,
+    /// A port's capability mask is now this.
+    Capabilities(u32),
+}
+
+pub fn is_smp(mad: &Mad) -> bool {
+    matches!(mad[CLASS], LID_ROUTED | DIRECTED)
+}
+
+pub fn attribute(mad: &Mad) -> u16 {
+    get16(mad, ATTRIBUTE)
+}
+
+/// Turns a Get or a Set into its response.
+pub fn respond(mad: &mut Mad, status: Status) {
+    let direction = if mad[CLASS] == DIRECTED { RETURNING } else { 0 };
+    mad[METHOD] = GET_RESPONSE;
+    put16(mad, STATUS, direction | status.err().unwrap_or(0));
+}
+
+impl Trap {
+    /// The SMP that a node of `node_type` sends from `lid`.
+    pub fn to_mad(self, tid: u64, node_type: u8, lid: u16) -> Mad {
+        const URGENT: u8 = 1;
+        const INFORMATIONAL: u8 = 4;
+        let mut mad = [0; MAD_SIZE];
+        mad[..4].copy_from_slice(&[1, LID_ROUTED, 1, TRAP]);
+        put64(&mut mad, TID, tid);
+        put16(&mut mad, ATTRIBUTE, NOTICE);
+        let notice = &mut mad[DATA..];
+        let (kind, number) = match self {
+            Self::LinkStateChange => {
+                put16(notice, 10, lid);
+                (URGENT, 128)
+            }
+            Self::Capabilities(mask) => {
+                put16(notice, 12, lid);
+                notice[16..20].copy_from_slice(&mask.to_be_bytes());
+                (INFORMATIONAL, 144)
+            }
+        };
+        notice[..4].copy_from_slice(&[GENERIC | kind, 0, 0, node_type]);
+        put16(notice, 4, number);
+        put16(notice, 6, lid);
+        mad
+    }
+}
 
 pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[offset + index])
 }
 
-pub fn word(bytes: &[u8], offset: usize) -> u16 {
-    u16::from_be_bytes(field(bytes, offset))
-}
-
 pub fn put(bytes: &mut [u8], offset: usize, value: &[u8]) {
     bytes[offset..offset + value.len()].copy_from_slice(value);
-}
-
-pub fn is_directed(mad: &Mad) -> bool {
-    mad[CLASS] == DIRECTED_ROUTE
 }
 
 pub fn is_response(mad: &Mad) -> bool {
@@ -49,12 +105,5 @@ pub fn is_response(mad: &Mad) -> bool {
 }
 
 pub fn expects_response(mad: &Mad) -> bool {
-    // Methods from 0x10 up belong to the class: the subnet administrator's GetTable, for one.
-    matches!(mad[METHOD], GET | SET | REPORT | 0x10..=0x7f)
-}
-
-/// The exit port of each hop of a directed route, unless the hop count is out of range.
-pub fn route(mad: &Mad) -> Option<&[u8]> {
-    let hops = mad[HOP_COUNT];
-    (hops <= MOST_HOPS).then(|| &mad[INITIAL_PATH + 1..][..hops.into()])
+    matches!(mad[METHOD], GET | SET | 0x06 | 0x10..=0x7f)
 }

@@ -29,7 +29,7 @@ impl Tools {
             None => beside_program
                 .into_iter()
                 .chain([in_checkout])
-                .find(|directory| directory.join("bin/ibsim").is_file()),
+                .find(|directory| directory.join("bin/opensm").is_file()),
         };
         Self { unpacked }
     }

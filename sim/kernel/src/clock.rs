@@ -23,6 +23,8 @@ pub struct SimulatedClock {
     skipped: Duration,
     /// No real program is left to notice a freeze.
     pub skips_freezes: bool,
+    /// When a device last sent something that takes real time to answer.
+    pub last_exchange: Option<Instant>,
     boot: Duration,
 }
 
@@ -36,6 +38,7 @@ impl SimulatedClock {
             real_start: real.then(Instant::now),
             skipped: Duration::ZERO,
             skips_freezes: false,
+            last_exchange: None,
             boot: UNIX_EPOCH + since_1970.unwrap_or(MANUAL_BOOT),
         }
     }

@@ -10,7 +10,7 @@ pub enum Clock {
     #[default]
     Manual,
     /// Time also follows the wall clock, for runs that real programs talk to. Waits are skipped
-    /// only once those programs have been quiet for a while, so no reply looks late.
+    /// only while no device expects a reply from such a program, so none looks late.
     RealTime,
 }
 

@@ -23,6 +23,9 @@ pub trait Bus {
     fn set_line(&mut self, asserted: bool);
     /// Stops the machine because the driver broke a rule of the device. The host adds the stack.
     fn rule_broken(&mut self, message: String);
+    /// The device has sent something that takes real time to answer, so a real-time clock should
+    /// not skip for a while.
+    fn expect_outside_event(&mut self);
 }
 
 /// A PCI function. It is passive: it acts only inside these calls.

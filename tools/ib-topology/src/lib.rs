@@ -17,7 +17,7 @@ mod write;
 
 use std::collections::BTreeMap;
 
-pub use parse::Error;
+pub use parse::{Error, parse_number};
 pub use rate::{Rate, Speed};
 
 /// Nodes and the cables between them. It displays as a file that ibsim loads.

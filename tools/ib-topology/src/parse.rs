@@ -76,14 +76,14 @@ impl<'a> Parser<'a> {
             ("switch", _) if is_record => self.read_node(NodeType::Switch, rest)?,
             ("ca" | "hca", _) if is_record => self.read_node(NodeType::Ca, rest)?,
             ("rt", _) if is_record => self.read_node(NodeType::Router, rest)?,
-            ("vendid", Some(("=", value))) => next.vendor_id = Some(number(value)?),
-            ("devid", Some(("=", value))) => next.device_id = Some(number(value)?),
-            ("sysimgguid", Some(("=", value))) => next.system_guid = Some(number(value)?),
+            ("vendid", Some(("=", value))) => next.vendor_id = Some(parse_number(value)?),
+            ("devid", Some(("=", value))) => next.device_id = Some(parse_number(value)?),
+            ("sysimgguid", Some(("=", value))) => next.system_guid = Some(parse_number(value)?),
             ("switchguid" | "caguid" | "hcaguids" | "rtguid", Some(("=", value))) => {
-                next.guid = Some(number(value)?);
+                next.guid = Some(parse_number(value)?);
             }
             (setting @ ("width" | "speed" | "extspeed"), Some(("=", value))) => {
-                (next.settings).push(format!("{setting}={}", number::<u8>(value)?));
+                (next.settings).push(format!("{setting}={}", parse_number::<u8>(value)?));
             }
             ("do", Some(_)) => self.topology.commands.push(rest.into()),
             ("include" | "module", Some(("\"" | "=", _))) | ("", Some(("@", _))) => {
@@ -100,7 +100,7 @@ impl<'a> Parser<'a> {
         let mut node = Node {
             name: name.into(),
             node_type,
-            port_count: number(count)?,
+            port_count: parse_number(count)?,
             ..mem::take(&mut self.next)
         };
         if !(1..u8::MAX).contains(&node.port_count) {
@@ -138,19 +138,19 @@ impl<'a> Parser<'a> {
             quoted(text).ok_or("expected the name of the node at the other end, in quotes")?;
         let peer = rest.split('#').next().unwrap_or_default();
         let comment = Comment::of(rest);
-        let is_option = |word: &&str| matches!(word.split_once('='), Some(("w" | "s" | "e", value)) if number::<u8>(value).is_ok());
+        let is_option = |word: &&str| matches!(word.split_once('='), Some(("w" | "s" | "e", value)) if parse_number::<u8>(value).is_ok());
         let guid = |digits| u64::from_str_radix(digits, 16).map_err(|_| not_a_number(digits));
         self.port_lines.push(PortLine {
             line,
             end: End {
                 node,
-                port: number(between(own, '[', ']').unwrap_or(own))?,
+                port: parse_number(between(own, '[', ']').unwrap_or(own))?,
             },
             peer_name,
             port: Port {
                 peer: End {
                     node,
-                    port: between(peer, '[', ']').map_or(Ok(1), number)?,
+                    port: between(peer, '[', ']').map_or(Ok(1), parse_number)?,
                 },
                 guid: between(own, '(', ')').map(guid).transpose()?,
                 lids: lids(comment.before)?,
@@ -264,8 +264,8 @@ fn lids(text: &str) -> Result<Option<Lids>, String> {
         return Ok(None);
     };
     Ok(Some(Lids {
-        base: number(base)?,
-        lmc: number(lmc)?,
+        base: parse_number(base)?,
+        lmc: parse_number(lmc)?,
     }))
 }
 
@@ -281,7 +281,7 @@ fn between(text: &str, open: char, close: char) -> Option<&str> {
 }
 
 /// The number at the start of `text`: decimal, or hex after `0x`.
-fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+pub fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let word = text.split(['(', '#']).next().unwrap_or_default().trim();
     let value = match word.split_at_checked(2) {
         Some(("0x" | "0X", digits)) => u64::from_str_radix(digits, 16),

@@ -57,7 +57,7 @@ impl Rate {
     }
 
     /// Reads a word such as `4xQDR`.
-    pub(crate) fn from_word(word: &str) -> Option<Self> {
+    pub fn from_word(word: &str) -> Option<Self> {
         let (lanes, speed) = word.split_once(['x', 'X'])?;
         let mut names = Speed::NAMES.into_iter();
         Some(Self {

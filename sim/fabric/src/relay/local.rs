@@ -49,8 +49,7 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn attach(host: &dyn Host, inbox: Inbox) -> io::Result<Self> {
-        let attachment = host.attach(inbox)?;
+    pub fn new(attachment: Box<dyn Attachment>) -> io::Result<Self> {
         Ok(Self {
             identity: attachment.identity()?,
             attachment,

@@ -17,13 +17,12 @@ pub use pending::Patience;
 pub use session::Inbox;
 
 use crate::{
-    DUT, Datagram, Error, Link,
-    link::Cable,
+    DUT, Datagram, Error, Fabric, Tools,
     protocol::{Connect, Control, ControlData, address, kind, retry_interrupted},
     spawn,
 };
 use local::Local;
-use remote::Remote;
+use remote::Remotes;
 use session::Session;
 
 /// How soon a program that was killed gives up its place.
@@ -47,12 +46,15 @@ pub struct Relay {
 
 impl Relay {
     /// Starts serving. Programs on `dut` go through `host`.
-    pub fn start(link: &Link, host: impl Host, patience: Patience) -> Result<Self, Error> {
-        let cable = link.cable();
-        let shared = &cable.fabric.0;
-        let base = format!("{}-relay", shared.ibsim.socket_name());
+    pub fn start(fabric: &Fabric, host: impl Host, patience: Patience) -> Result<Self, Error> {
         let scratch = tempfile::Builder::new().prefix("relay-").tempdir()?;
-        let mut environment = shared.tools.preload(scratch.path())?;
+        let base = scratch
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let mut environment = Tools::find().preload(scratch.path())?;
         environment
             .extend(["OSM_CACHE_DIR", "OSM_TMP_DIR"].map(|name| (name, scratch.path().into())));
         environment.push(("IBSIM_SOCKNAME", base.clone().into()));
@@ -68,7 +70,7 @@ impl Relay {
         let server = Server {
             control: control.clone(),
             base,
-            cable,
+            remotes: Remotes::new(fabric),
             host: Box::new(host),
             patience,
             sessions: HashMap::new(),
@@ -102,7 +104,7 @@ impl Drop for Relay {
 struct Server {
     control: Arc<UnixDatagram>,
     base: String,
-    cable: Arc<Cable>,
+    remotes: Remotes,
     host: Box<dyn Host>,
     patience: Patience,
     sessions: HashMap<u32, Session>,
@@ -166,8 +168,11 @@ impl Server {
         };
         let take_seat = |inbox| -> io::Result<Arc<dyn Seat>> {
             Ok(match node.as_str() {
-                DUT => Arc::new(Local::attach(&*self.host, inbox)?),
-                other => Arc::new(Remote::attach(&self.cable, other, inbox)?),
+                DUT => Arc::new(Local::new(self.host.attach(inbox)?)?),
+                other => {
+                    let attachment = self.remotes.attach(other, inbox)?;
+                    Arc::new(Local::new(attachment)?)
+                }
             })
         };
         let session = Session::start(&self.base, id, request.id, self.patience, take_seat)?;

@@ -1,68 +1,106 @@
-//! Programs on other nodes, each with a connection of its own to ibsim.
+//! Programs on other nodes.
 
-use std::{io, sync::Arc, thread::JoinHandle};
-
-use super::{Inbox, Seat};
-use crate::{
-    Datagram,
-    client::Client,
-    link::Cable,
-    protocol::{ControlData, kind},
-    spawn, tunnel,
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, OnceLock},
 };
 
-/// ibsim takes ten clients, and the link is two of them.
-const MOST_PROGRAMS: usize = 8;
+use ib_wire::{GSI_QKEY, UdAddress};
 
-pub struct Remote {
-    client: Arc<Client>,
-    cable: Arc<Cable>,
-    receiver: Option<JoinHandle<()>>,
+use super::{Attachment, Identity, Inbox};
+use crate::{Datagram, Fabric, Host, lock, mad};
+
+#[derive(Default)]
+struct Node {
+    host: OnceLock<Host>,
+    programs: Mutex<Vec<Inbox>>,
 }
 
-impl Remote {
-    pub fn attach(cable: &Arc<Cable>, node: &str, inbox: Inbox) -> io::Result<Self> {
-        let client = Arc::new(cable.fabric.attach(node, false).map_err(|_| {
-            io::Error::other(format!(
-                "SIM_HOST={node:?}: the fabric has no such node, or {MOST_PROGRAMS} programs are on other nodes already"
-            ))
-        })?);
-        let incoming = client.clone();
-        let receiver = spawn("relay-remote", move || {
-            while let Ok(mut datagram) = incoming.receive() {
-                tunnel::leave(&mut datagram.mad);
-                inbox.deliver(datagram);
-            }
-        })?;
-        Ok(Self {
-            client,
-            cable: cable.clone(),
-            receiver: Some(receiver),
-        })
+pub struct Remotes {
+    fabric: Fabric,
+    nodes: Mutex<HashMap<usize, Arc<Node>>>,
+}
+
+impl Remotes {
+    pub fn new(fabric: &Fabric) -> Self {
+        Self {
+            fabric: fabric.clone(),
+            nodes: Mutex::default(),
+        }
+    }
+
+    pub fn attach(&self, name: &str, inbox: Inbox) -> io::Result<Box<dyn Attachment>> {
+        let refused = |error| io::Error::other(format!("SIM_HOST={name:?}: {error}"));
+        let index = self.fabric.find(name).map_err(refused)?;
+        let node = lock(&self.nodes).entry(index).or_default().clone();
+        if node.host.get().is_none() {
+            let woken = Arc::downgrade(&node);
+            let wake = move || woken.upgrade().iter().for_each(|node| node.deliver());
+            let _ = node
+                .host
+                .set(Host::attach(&self.fabric, index, wake).map_err(refused)?);
+        }
+        lock(&node.programs).push(inbox);
+        Ok(Box::new(node))
     }
 }
 
-impl Seat for Remote {
-    fn describe(&self, kind: u32, data: &ControlData) -> io::Result<ControlData> {
-        self.client.control(kind, data)
+impl Node {
+    fn deliver(&self) {
+        while let Some(received) = self.host.wait().receive() {
+            lock(&self.programs).retain(|inbox| {
+                inbox.deliver(Datagram {
+                    dlid: 0,
+                    slid: received.address.source_lid,
+                    dest_qp: received.address.destination_qpn,
+                    source_qp: received.address.source_qpn,
+                    timed_out: false,
+                    mad: received.mad,
+                });
+                inbox.is_shared()
+            });
+        }
+    }
+
+    fn port(&self) -> u8 {
+        *self.host.wait().ports().start()
+    }
+}
+
+impl Attachment for Arc<Node> {
+    fn identity(&self) -> io::Result<Identity> {
+        let get = |attribute| {
+            let mut request = [0; 256];
+            request[..4].fill(1);
+            request[17] = attribute;
+            let response = self.host.wait().ask(self.port(), &request);
+            mad::field(&response.unwrap_or(request), mad::DATA)
+        };
+        Ok(Identity {
+            node_info: get(0x11),
+            port_info: get(0x15),
+            pkeys: get(0x16),
+        })
     }
 
     fn set_manager(&self, is_manager: bool) -> io::Result<()> {
-        let flag = u32::from(is_manager).to_ne_bytes();
-        self.client.control(kind::SET_IS_SM, &flag).map(drop)
+        self.host
+            .wait()
+            .set_capabilities(self.port(), u32::from(is_manager) << 1);
+        Ok(())
     }
 
-    fn send(&self, mut datagram: Datagram) -> io::Result<()> {
-        self.cable.prepare(&mut datagram, self.client.node())?;
-        self.client.send(&datagram)
-    }
-}
-
-impl Drop for Remote {
-    fn drop(&mut self) {
-        self.client.stop_receiving();
-        if let Some(receiver) = self.receiver.take() {
-            let _ = receiver.join();
-        }
+    fn send(&self, datagram: &Datagram) -> io::Result<()> {
+        let address = UdAddress {
+            destination_lid: datagram.dlid,
+            destination_qpn: datagram.dest_qp,
+            qkey: GSI_QKEY * datagram.dest_qp.min(1),
+            ..UdAddress::default()
+        };
+        self.host
+            .wait()
+            .send(self.port(), &address, 0, &datagram.mad);
+        Ok(())
     }
 }

@@ -36,6 +36,10 @@ struct Program {
 }
 
 impl Inbox {
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Hands over a MAD, unless it is a response that nothing waits for or a request to a program that takes none.
     pub fn deliver(&self, mut datagram: Datagram) {
         // libumad2sim crashes on a MAD of a class that the program has not registered.

@@ -37,9 +37,7 @@ pub fn boot<T>(
             (outcome, _) => outcome,
         }
     });
-    // The link's threads take the lock, so it is dropped outside it.
-    let link = slot.lock().board.link.take();
-    drop(link);
+    slot.disconnect();
     match (slot.lock().board.violations.first(), outcome) {
         (None, outcome) => outcome,
         (Some(violation), Ok(_)) => bail!("Linux broke a rule, so the rule is wrong: {violation}"),

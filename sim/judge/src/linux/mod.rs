@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use mlx4_card::{Card, Host, PortState};
-use mlx4_fabric::{DEFAULT_TOPOLOGY, Fabric, Link, Tools};
+use mlx4_fabric::{DEFAULT_TOPOLOGY, DUT, Fabric};
 
 pub use boot::boot;
 pub use guest::Guest;
@@ -69,9 +69,8 @@ impl Linux<'_> {
     }
 
     fn manage_fabric(&mut self) -> Result<()> {
-        let fabric = Fabric::start(&Tools::find(), DEFAULT_TOPOLOGY)?;
-        let link = Link::connect(&fabric, self.slot.clone())?;
-        self.slot.lock().board.link = Some(link);
+        let fabric = Fabric::parse(DEFAULT_TOPOLOGY.as_bytes())?;
+        self.slot.connect(&fabric, DUT)?;
         self.start()?;
 
         let ports = self.guest.run("ibstat")?;
@@ -114,8 +113,7 @@ impl Linux<'_> {
         );
 
         self.stop()?;
-        let link = self.slot.lock().board.link.take();
-        drop(link);
+        self.slot.disconnect();
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mlx4_card::{Activity, Card, DmaFault, Fate, Host, MsixMessage, Packet, Violation};
-use mlx4_fabric::{LinkState, PortStatus};
+use mlx4_card::{Activity, Card, DmaFault, Host, MsixMessage, Packet, Violation};
+use mlx4_fabric::{Cables, Fabric};
 
 use crate::journal::Journal;
 
@@ -29,8 +29,7 @@ pub struct Board {
     skipped: Duration,
     qtest: UnixStream,
     pub ram: Vec<Ram>,
-    /// The cable of port 1.
-    pub link: Option<mlx4_fabric::Link>,
+    cables: Option<Arc<Cables>>,
     pub journal: Journal,
     pub violations: Vec<Violation>,
 }
@@ -53,7 +52,7 @@ impl Slot {
             skipped: Duration::ZERO,
             qtest,
             ram: Vec::new(),
-            link: None,
+            cables: None,
             journal: Journal::default(),
             violations: Vec::new(),
         };
@@ -83,15 +82,33 @@ impl Slot {
         if card.statistics().resets != resets {
             *reset_ends = card.next_deadline().unwrap_or_default();
         }
-        while let Some(deadline) = card
-            .next_deadline()
-            .filter(|deadline| deadline > reset_ends)
-        {
-            board.skipped += deadline.saturating_sub(board.now());
-            card.poll(board);
+        let cables = board.cables.clone();
+        loop {
+            if let Some(deadline) = card.next_deadline().filter(|due| due > reset_ends) {
+                board.skipped += deadline.saturating_sub(board.now());
+                card.poll(board);
+            } else if !cables
+                .as_ref()
+                .is_some_and(|cables| cables.exchange(card, board))
+            {
+                break;
+            }
         }
         self.0.1.notify_all();
         result
+    }
+
+    /// Puts the card in the place of a node. The slot lives until [`disconnect`](Self::disconnect).
+    pub fn connect(&self, fabric: &Fabric, node: &str) -> Result<(), mlx4_fabric::Error> {
+        let slot = self.clone();
+        let wake = move || slot.with_card(|_, _| ());
+        self.lock().board.cables = Some(Arc::new(Cables::connect(fabric, node, wake)?));
+        self.with_card(|_, _| ());
+        Ok(())
+    }
+
+    pub fn disconnect(&self) {
+        self.lock().board.cables = None;
     }
 
     /// Says whether the condition came true in time.
@@ -101,26 +118,6 @@ impl Slot {
             .1
             .wait_timeout_while(self.lock(), limit, |contents| !done(&contents.board));
         !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
-    }
-}
-
-impl mlx4_fabric::Port for Slot {
-    fn receive(&self, packet: &[u8]) {
-        let mut packet = packet.to_vec();
-        mlx4_card::seal(&mut packet);
-        self.with_card(|card, host| card.receive(host, 1, &packet));
-    }
-
-    fn status(&self) -> PortStatus {
-        self.lock()
-            .card
-            .port(1)
-            .map_or_else(PortStatus::default, |port| PortStatus {
-                state: LinkState::from_code(port.state as u8),
-                lid: port.lid,
-                lmc: port.lmc,
-                sm_lid: port.sm_lid,
-            })
     }
 }
 
@@ -170,8 +167,8 @@ impl Host for Board {
 
     fn transmit(&mut self, packet: &Packet<'_>) {
         self.journal.transmit(packet);
-        if let (Some(link), 1, Fate::Wire) = (&self.link, packet.port, packet.fate) {
-            link.transmit(packet.bytes);
+        if let Some(cables) = &self.cables {
+            cables.transmit(packet);
         }
     }
 

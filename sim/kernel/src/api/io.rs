@@ -174,7 +174,7 @@ impl Handle {
             output_length,
         };
         self.kernel.runner.with(|machine| {
-            machine.note_outside_event();
+            machine.host.state().clock.catch_up_with_wall();
             machine
                 .host
                 .state()

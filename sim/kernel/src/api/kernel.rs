@@ -58,7 +58,7 @@ impl Kernel {
         action: impl FnOnce(&mut D, &mut dyn Bus) -> R,
     ) -> R {
         self.runner.with(|machine| {
-            machine.note_outside_event();
+            machine.host.state().clock.catch_up_with_wall();
             let (result, verdict) = machine.host.state().try_device(id.0, |device, bus| {
                 action(
                     (device as &mut dyn Any)
@@ -85,7 +85,8 @@ impl Kernel {
 
     /// Changes the machine's power state.
     pub fn power(&self, event: PowerEvent) -> Result<()> {
-        self.begin_power(event).wait()
+        // No link outlasts it, so there is no reply to wait for.
+        self.begin_power(event).finish(Skip::Always)
     }
 
     /// Queues a change of power state.

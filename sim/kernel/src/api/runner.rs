@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Kernel;
 use crate::error::{Step, broken};
 use crate::host::{Host, State};
 use crate::{Clock, Config, Error, Image, Irql, Result, Violation};
 
-/// How long the outside world must have been quiet before a real-time clock skips: longer than
-/// a program waits for a reply.
+/// How long ago a device must have last asked the outside world for something, before a real-time
+/// clock skips: longer than a subnet manager waits for a reply.
 const QUIET_TIME: Duration = Duration::from_millis(250);
 /// How long a caller that may not skip sleeps before it looks again.
 const NAP: Duration = Duration::from_millis(2);
@@ -18,8 +18,6 @@ const NAP: Duration = Duration::from_millis(2);
 pub struct Machine {
     pub host: Host,
     pub violation: Option<Box<Violation>>,
-    /// When a program or a wire last gave a real-time machine work.
-    last_outside_event: Option<Instant>,
     /// The simulated time for which the pacer has set its alarm.
     pacer_alarm: Duration,
     closing: bool,
@@ -74,12 +72,6 @@ impl Machine {
     fn next_due(&self) -> Option<Duration> {
         self.host.state().clock.next_due()
     }
-
-    pub fn note_outside_event(&mut self) {
-        let clock = &mut self.host.state().clock;
-        clock.catch_up_with_wall();
-        self.last_outside_event = clock.wall().map(|_| Instant::now());
-    }
 }
 
 struct Shared {
@@ -107,7 +99,6 @@ impl Runner {
         let machine = Machine {
             host: Host::new(image, config),
             violation: None,
-            last_outside_event: None,
             pacer_alarm: Duration::ZERO,
             closing: false,
         };
@@ -159,10 +150,9 @@ impl Runner {
                     return Ok(None);
                 }
                 let target = machine.next_due().into_iter().chain(limit).min();
-                let quiet = machine
-                    .last_outside_event
-                    .is_none_or(|at| at.elapsed() >= QUIET_TIME);
                 let mut state = machine.host.state();
+                let quiet = !self.is_real_time()
+                    || (state.clock.last_exchange).is_none_or(|at| at.elapsed() >= QUIET_TIME);
                 match target {
                     // Another thread has queued work since the machine last ran.
                     _ if state.scheduler.has_runnable_tasks() => {}

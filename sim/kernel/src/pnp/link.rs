@@ -73,6 +73,7 @@ pub struct Link {
     /// The address and data of the message that the device was given.
     pub(super) granted_message: Option<(u64, u32)>,
     pub(super) message_arrived: bool,
+    pub(super) expects_outside_event: bool,
     pub(super) violation: Option<Box<Violation>>,
 }
 
@@ -89,6 +90,7 @@ impl Link {
             line: false,
             granted_message: None,
             message_arrived: false,
+            expects_outside_event: false,
             violation: None,
         }
     }
@@ -131,6 +133,10 @@ impl Bus for Link {
 
     fn set_line(&mut self, asserted: bool) {
         self.line = asserted;
+    }
+
+    fn expect_outside_event(&mut self) {
+        self.expects_outside_event = true;
     }
 
     fn rule_broken(&mut self, message: String) {

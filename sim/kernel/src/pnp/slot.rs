@@ -1,7 +1,7 @@
 //! A slot, and every way into the device in it.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::bus_driver::Assignment;
 use super::link::Link;
@@ -96,6 +96,9 @@ impl State {
         slot.deadline = slot.device.deadline();
         self.clock.wake_by(slot.deadline);
         slot.node.interrupt.pending |= std::mem::take(&mut slot.link.message_arrived);
+        if std::mem::take(&mut slot.link.expects_outside_event) {
+            self.clock.last_exchange = Some(Instant::now());
+        }
         let verdict = slot.link.violation.take().map_or(Ok(()), Err);
         self.deliver_interrupt(index);
         (result, verdict)

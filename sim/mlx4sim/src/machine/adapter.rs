@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use ib_mad::Mad;
 use mlx4_card::{Activity, Card, CommandFault, Event, Host, Packet, PortStatus};
+use mlx4_fabric::{Cables, Fabric};
 use mlx4_kernel::{DeviceId, DeviceState, Kernel, PnpEvent, Result};
 
 use super::{
     CallError, ChildDriver, Program, Sent,
-    slot::{Cable, Slot, Taps},
+    slot::{Slot, Taps},
 };
 use crate::packet;
 
@@ -151,14 +152,35 @@ impl Adapter {
         self.with_taps(|taps| taps.observer = Some(Box::new(observer)));
     }
 
-    pub(crate) fn set_cable(&self, cable: Option<Cable>) {
-        self.with_taps(|taps| taps.cable = cable);
-        // Any call into the card publishes the port's status.
+    /// The adapter and its cables hold each other until [`disconnect`](Self::disconnect).
+    pub(crate) fn connect(&self, fabric: &Fabric, node: &str) -> Result<(), mlx4_fabric::Error> {
+        let adapter = self.clone();
+        let cables = Cables::connect(fabric, node, move || adapter.take_arrivals())?;
+        self.with_slot(|slot| slot.cables = Some(cables));
+        self.take_arrivals();
+        Ok(())
+    }
+
+    /// Lets the card take what the fabric has for it, without waiting to be woken.
+    pub fn take_arrivals(&self) {
+        // Any call into the card looks for arrivals.
         self.with_card(|_, _| ());
     }
 
+    pub(crate) fn disconnect(&self) {
+        drop(self.with_slot(|slot| slot.cables.take()));
+    }
+
+    /// The index in the topology of the node that it stands for.
+    pub fn node(&self) -> Option<usize> {
+        self.with_slot(|slot| slot.cables.as_ref().map(Cables::node))
+    }
+
     fn with_taps<R>(&self, action: impl FnOnce(&mut Taps) -> R) -> R {
-        self.kernel
-            .with_device(self.id, |slot: &mut Slot, _| action(&mut slot.taps))
+        self.with_slot(|slot| action(&mut slot.taps))
+    }
+
+    fn with_slot<R>(&self, action: impl FnOnce(&mut Slot) -> R) -> R {
+        (self.kernel).with_device(self.id, |slot: &mut Slot, _| action(slot))
     }
 }

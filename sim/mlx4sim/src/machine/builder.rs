@@ -1,5 +1,6 @@
 //! Chooses what a [`Machine`] is made of.
 
+use ib_topology::Node;
 use mlx4_card::Profile;
 use mlx4_kernel::{Clock, Image, Kernel, RegistryValue, Result, SlotConfig};
 
@@ -18,6 +19,7 @@ pub struct Builder {
     card: mlx4_card::Config,
     slot: SlotConfig,
     adapters: usize,
+    nodes: Vec<Node>,
     parameters: Vec<(String, RegistryValue)>,
 }
 
@@ -29,6 +31,7 @@ impl Default for Builder {
             card: mlx4_card::Config::default(),
             slot: SlotConfig::default(),
             adapters: 1,
+            nodes: Vec::new(),
             parameters: Vec::new(),
         }
     }
@@ -44,6 +47,12 @@ impl Builder {
     /// How many cards there are. They are alike but for their GUIDs.
     pub fn adapters(mut self, count: usize) -> Self {
         self.adapters = count;
+        self
+    }
+
+    /// Gives the first cards what a topology says of these nodes: GUIDs and descriptions.
+    pub fn nodes(mut self, nodes: impl IntoIterator<Item = Node>) -> Self {
+        self.nodes = nodes.into_iter().collect();
         self
     }
 
@@ -107,7 +116,11 @@ impl Builder {
         let kernel = Kernel::new(&image, self.kernel)?;
         let plug_in = |number| {
             let guid = self.card.node_guid + GUID_STEP * number as u64;
-            let slot = Slot::new(self.card.clone().with_guid(guid));
+            let card = self.card.clone().with_guid(guid);
+            let slot = Slot::new(match self.nodes.get(number) {
+                Some(node) => as_node(card, node),
+                None => card,
+            });
             let id = kernel.add_device(Box::new(slot), self.slot.clone());
             Adapter::new(kernel.clone(), id)
         };
@@ -130,4 +143,18 @@ impl Builder {
         }
         Ok(machine)
     }
+}
+
+fn as_node(mut card: mlx4_card::Config, node: &Node) -> mlx4_card::Config {
+    if let Some(guid) = node.guid {
+        card = card.with_guid(guid);
+        // Only a dump of a real node is taken at its word about ports that have no cable.
+        card.ports.truncate(node.port_count.into());
+    }
+    for (number, port) in (1..).zip(&mut card.ports) {
+        let stated = node.ports.get(&number).and_then(|cabled| cabled.guid);
+        port.guid = stated.unwrap_or(port.guid);
+    }
+    card.description = node.description.clone().unwrap_or(card.description);
+    card
 }

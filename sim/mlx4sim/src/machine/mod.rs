@@ -15,7 +15,6 @@ pub use adapter::{Adapter, SM_LID};
 pub use builder::Builder;
 pub use child::{Buffer, ChildDriver, Posted, Work};
 pub use program::{CallError, Program};
-pub(crate) use slot::Cable;
 pub use slot::Sent;
 
 /// Longer than the pauses of the driver's printer, and than its wait for a reply.

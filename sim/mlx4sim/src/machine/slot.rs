@@ -1,21 +1,19 @@
 //! Plugs a card model into the kernel host. Neither knows the other.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use ib_mad::Mad;
 use ib_wire::{UdHeader, UdPacket};
 use mlx4_card::{Activity, Card, DmaFault, Event, Fate, Host, MsixMessage, Packet, Violation};
-use mlx4_fabric::{Link, LinkState, PortStatus};
+use mlx4_fabric::Cables;
 use mlx4_kernel::{Bus, PciDevice};
-
-use crate::lock;
 
 /// Without a sink, this many of the latest packets are kept.
 const KEPT_PACKETS: usize = 1 << 17;
+/// The fabric's packets reach the card a few at a time, so that the driver runs in between. As
+/// this is simulated time, a busy computer cannot make a switch's reply late.
+const BURST: usize = 8;
+const BURST_INTERVAL: Duration = Duration::from_micros(20);
 
 pub type PacketSink = Box<dyn FnMut(Duration, &Packet<'_>) + Send>;
 pub type Observer = Box<dyn FnMut(Duration, &Activity<'_>) + Send>;
@@ -49,25 +47,19 @@ impl Sent {
     }
 }
 
-/// Port 1's connection to a fabric.
-pub struct Cable {
-    pub link: Arc<Link>,
-    /// Kept up to date, so that the link never has to wait for the machine.
-    pub status: Arc<Mutex<PortStatus>>,
-}
-
 /// Everything that watches a card.
 #[derive(Default)]
 pub struct Taps {
     pub kept: VecDeque<Sent>,
     pub sink: Option<PacketSink>,
     pub observer: Option<Observer>,
-    pub cable: Option<Cable>,
 }
 
 pub struct Slot {
     card: Card,
     pub taps: Taps,
+    pub cables: Option<Cables>,
+    next_burst: Option<Duration>,
 }
 
 impl Slot {
@@ -75,6 +67,8 @@ impl Slot {
         Self {
             card: Card::new(config),
             taps: Taps::default(),
+            cables: None,
+            next_burst: None,
         }
     }
 
@@ -83,15 +77,19 @@ impl Slot {
         bus: &mut dyn Bus,
         action: impl FnOnce(&mut Card, &mut dyn Host) -> R,
     ) -> R {
-        let taps = &mut self.taps;
-        let result = action(&mut self.card, &mut Surroundings { bus, taps });
-        if let (Some(cable), Some(port)) = (&self.taps.cable, self.card.port(1)) {
-            *lock(&cable.status) = PortStatus {
-                state: LinkState::from_code(port.state as u8),
-                lid: port.lid,
-                lmc: port.lmc,
-                sm_lid: port.sm_lid,
-            };
+        let (now, taps, cables) = (bus.now(), &mut self.taps, self.cables.as_ref());
+        let host = &mut Surroundings { bus, taps, cables };
+        let result = action(&mut self.card, host);
+        let burst_is_due = self.next_burst.take_if(|due| *due <= now).is_some();
+        if let Some(cables) = cables {
+            cables.report(&self.card);
+            let mut room = if burst_is_due { BURST } else { 0 };
+            while room > 0 && cables.exchange(&mut self.card, host) {
+                room -= 1;
+            }
+            if cables.has_arrivals() {
+                self.next_burst.get_or_insert(now + BURST_INTERVAL);
+            }
         }
         result
     }
@@ -125,7 +123,8 @@ impl PciDevice for Slot {
     }
 
     fn deadline(&self) -> Option<Duration> {
-        self.card.next_deadline()
+        let card = self.card.next_deadline();
+        card.into_iter().chain(self.next_burst).min()
     }
 
     fn run(&mut self, bus: &mut dyn Bus) {
@@ -155,6 +154,7 @@ fn store(value: u64, data: &mut [u8]) {
 struct Surroundings<'a> {
     bus: &'a mut dyn Bus,
     taps: &'a mut Taps,
+    cables: Option<&'a Cables>,
 }
 
 impl Host for Surroundings<'_> {
@@ -193,8 +193,8 @@ impl Host for Surroundings<'_> {
                 bytes: packet.bytes.to_vec(),
             });
         }
-        if let (Some(cable), 1, Fate::Wire) = (&self.taps.cable, packet.port, packet.fate) {
-            cable.link.transmit(packet.bytes);
+        if self.cables.is_some_and(|cables| cables.transmit(packet)) {
+            self.bus.expect_outside_event();
         }
     }
 

@@ -1,107 +1,78 @@
-//! Cables an adapter to a fabric, and lets libibumad programs use it through the driver.
+//! Cables adapters to a fabric, and lets libibumad programs use it through the driver.
 
 mod umad;
 
-use std::{
-    ffi::OsString,
-    process::Command,
-    sync::{Arc, Mutex},
-};
+use std::{ffi::OsString, process::Command};
 
-use mlx4_fabric::{Error, Fabric, Link, Patience, Port, PortStatus, Relay, Tools};
+use anyhow::{Context, Result};
+use mlx4_fabric::{Fabric, Patience, Relay, Tools};
 
-use crate::{Adapter, lock, machine::Cable};
+use crate::{Adapter, Machine};
 
-/// The port of the adapter that is on the fabric.
-const PORT: u8 = 1;
-
-/// A fabric in which port 1 of one adapter is the node `dut`.
+/// A fabric in which a machine's adapters stand for some of the nodes.
 ///
-/// The machine needs a real-time clock. Drop this before finishing the machine.
+/// Programs need a machine with a real-time clock. Drop this before finishing the machine.
 pub struct Network {
-    // The relay goes first, since its programs still use the link.
-    relay: Relay,
-    _plug: Plug,
+    relay: Option<Relay>,
+    adapters: Vec<Adapter>,
     fabric: Fabric,
-    tools: Tools,
 }
 
 impl Network {
-    /// Starts a fabric from the text of an ibsim topology, such as [`mlx4_fabric::DEFAULT_TOPOLOGY`].
-    pub fn connect(adapter: &Adapter, topology: &str, patience: Patience) -> Result<Self, Error> {
-        let tools = Tools::find();
-        let fabric = Fabric::start(&tools, topology)?;
-        let plug = Plug::insert(adapter, &fabric)?;
-        Ok(Self {
-            relay: Relay::start(&plug.link, umad::Driver(adapter.clone()), patience)?,
-            _plug: plug,
-            fabric,
-            tools,
-        })
+    /// Puts adapter `n` in the place of `nodes[n]`. Any further adapters stay off the fabric.
+    pub fn connect(machine: &Machine, fabric: &Fabric, nodes: &[&str]) -> Result<Self> {
+        Self::with_timeout(machine, fabric, nodes, None)
     }
 
-    /// The fabric, for ibsim's console.
+    /// The same, with one timeout for all that libibumad programs send.
+    pub fn with_timeout(
+        machine: &Machine,
+        fabric: &Fabric,
+        nodes: &[&str],
+        timeout: Option<std::time::Duration>,
+    ) -> Result<Self> {
+        let mut network = Self {
+            relay: None,
+            adapters: Vec::new(),
+            fabric: fabric.clone(),
+        };
+        for (adapter, node) in machine.adapters().iter().zip(nodes) {
+            adapter
+                .connect(fabric, node)
+                .with_context(|| format!("node {node:?}"))?;
+            network.adapters.push(adapter.clone());
+        }
+        if let Some(first) = network.adapters.first() {
+            let patience = timeout.map_or_else(Patience::default, Patience::of);
+            network.relay = Relay::start(fabric, umad::Driver(first.clone()), patience).ok();
+        }
+        Ok(network)
+    }
+
+    /// The fabric, for its commands.
     pub fn fabric(&self) -> &Fabric {
         &self.fabric
     }
 
     /// The variables under which libibumad programs use this fabric.
     pub fn environment(&self) -> Vec<(&'static str, OsString)> {
-        self.relay.environment()
+        self.relay
+            .as_ref()
+            .map(Relay::environment)
+            .unwrap_or_default()
     }
 
-    /// One of the InfiniBand tools, on `dut` unless `SIM_HOST` is set. Run it in a writable directory.
-    pub fn command(&self, tool: &'static str) -> Result<Command, Error> {
-        let mut command = Command::new(self.tools.program(tool)?);
+    /// One of the InfiniBand tools, on the adapters unless `SIM_HOST` names another node.
+    pub fn command(&self, tool: &'static str) -> Result<Command> {
+        let mut command = Command::new(Tools::find().program(tool)?);
         command.envs(self.environment());
         Ok(command)
     }
 }
 
-/// The adapter and the link hold each other, until this is dropped.
-struct Plug {
-    adapter: Adapter,
-    link: Arc<Link>,
-}
-
-impl Plug {
-    fn insert(adapter: &Adapter, fabric: &Fabric) -> Result<Self, Error> {
-        let status = Arc::<Mutex<PortStatus>>::default();
-        let socket = Socket {
-            adapter: adapter.clone(),
-            status: status.clone(),
-        };
-        let link = Arc::new(Link::connect(fabric, socket)?);
-        adapter.set_cable(Some(Cable {
-            link: link.clone(),
-            status,
-        }));
-        Ok(Self {
-            adapter: adapter.clone(),
-            link,
-        })
-    }
-}
-
-impl Drop for Plug {
+impl Drop for Network {
     fn drop(&mut self) {
-        self.adapter.set_cable(None);
-    }
-}
-
-struct Socket {
-    adapter: Adapter,
-    status: Arc<Mutex<PortStatus>>,
-}
-
-impl Port for Socket {
-    fn receive(&self, packet: &[u8]) {
-        let mut packet = packet.to_vec();
-        mlx4_card::seal(&mut packet);
-        self.adapter.receive(PORT, &packet);
-    }
-
-    fn status(&self) -> PortStatus {
-        *lock(&self.status)
+        self.relay = None;
+        self.adapters.iter().for_each(Adapter::disconnect);
     }
 }

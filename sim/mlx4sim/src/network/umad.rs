@@ -12,11 +12,11 @@ use ib_mad::{Mad, attribute, capability, class};
 use ib_wire::Lid;
 use mlx4_abi::ioctl::Error;
 use mlx4_client::Event;
-use mlx4_fabric::{Attachment, Datagram, Host, Identity, Inbox};
+use mlx4_fabric::{Attachment, Datagram, Identity, Inbox, RelayHost as Host};
 
-use super::PORT;
 use crate::{Adapter, CallError, Program};
 
+const PORT: u8 = 1;
 /// How long to wait before asking an adapter that is asleep or restarting again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 

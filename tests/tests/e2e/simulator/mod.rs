@@ -1,3 +1,4 @@
 //! `mlx4sim` as its users run it.
 
+mod fabric;
 mod run;

@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use ib_mad::{Mad, attribute, class};
 use ib_wire::{GlobalRoute, UdAddress};
-use mlx4_tests::{Outcome, Run, checkout, data, finish, program, trace_text, tshark, wait_until};
+use mlx4_tests::{Outcome, Run, checkout, data, finish, program, trace_text, tshark};
 use mlx4sim::packet;
 
 const PARAMETERS: &str =
@@ -63,6 +63,21 @@ fn a_bad_option_or_file_is_named_and_nothing_runs() {
         ("--fabric absent.net", "--fabric absent.net: No such file"),
         ("--fabric no-dut.net", "no node named \"dut\""),
         ("--fabric bad.reg", "describes no node"),
+        (
+            "--node nobody",
+            "--node \"nobody\": the fabric has no such node",
+        ),
+        ("--node sw", "is a switch or a router"),
+        ("--node dut --node dut", "twice"),
+        ("--node dut --node sm --adapters 1", "too few"),
+        (
+            "--fabric bad-command.net",
+            "\"pear\": the fabric has no such node",
+        ),
+        (
+            "--fabric both.net --ports 1",
+            "port 2 of \"dut\" has a cable",
+        ),
         ("--driver absent.sys", "--driver absent.sys"),
         ("--driver bad.reg", "cannot load the driver"),
         ("--driver half.sys", "cannot load the driver"),
@@ -73,6 +88,11 @@ fn a_bad_option_or_file_is_named_and_nothing_runs() {
                 format!("REGEDIT4\n{PARAMETERS}\n\"StatFlags\"=dword:0x7f"),
             )
             .file("no-dut.net", topology.replace("dut", "host"))
+            .file(
+                "bad-command.net",
+                format!("{topology}do Error \"pear\" 100"),
+            )
+            .file("both.net", fs::read(data("faults/both-ports.net")).unwrap())
             .file("half.sys", &driver[..driver.len() / 2])
             .options(options)
             .script("touch ran")
@@ -291,7 +311,7 @@ fn a_request_that_gets_no_answer_is_handed_back_to_opensm() {
     assert_eq!(tids[..4], [tids[0]; 4], "one request, tried four times");
 }
 
-/// Notes the run's children, ibsim among them, and a process left in the background.
+/// Notes the run's children and a process left in the background.
 const NOTE_PROCESSES: &str = r#"
     sleep 1000 & echo $! > pids
     grep -ls "^PPid:.$PPID\$" /proc/[0-9]*/status | cut -d/ -f3 >> pids
@@ -308,21 +328,8 @@ fn nothing_is_left_behind_however_a_run_ends() {
             .script(&format!("{NOTE_PROCESSES}\n{ending}"))
             .exits(status);
         let pids = run.read("pids");
-        assert_eq!(pids.lines().count(), 3, "sleep, ibsim and sh");
+        assert_eq!(pids.lines().count(), 2, "sleep and sh");
         assert!(!pids.lines().any(is_running), "after {ending:?}");
         assert!(!Path::new(run.read("socket").trim()).exists());
     }
-}
-
-#[test]
-fn ibsim_ends_even_if_the_run_is_killed() {
-    let scratch = tempfile::tempdir().unwrap();
-    let mut command = Command::new(program("mlx4sim"));
-    let script = r#"grep -ls "^PPid:.$PPID\$" /proc/[0-9]*/status | cut -d/ -f3; kill -KILL $PPID"#;
-    command
-        .args(["run", "--", "sh", "-c", script])
-        .env("TMPDIR", scratch.path());
-    let run = finish(command).exits(137);
-    assert_eq!(run.stdout.lines().count(), 2, "ibsim and sh");
-    wait_until("ibsim has ended", || !run.stdout.lines().any(is_running));
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use mlx4_fabric::Fabric;
 use mlx4sim::Machine;
 use serde::{Deserialize, Serialize};
 
@@ -50,22 +51,31 @@ pub fn ask(request: &Request, write_body: impl FnOnce(&mut dyn Write) -> Result<
 }
 
 /// Carries out one connection's request. `before_answer` runs once it has had its effect.
-pub fn serve(machine: &Machine, stream: &UnixStream, before_answer: impl FnOnce()) {
+pub fn serve(
+    machine: &Machine,
+    fabric: &Fabric,
+    stream: &UnixStream,
+    before_answer: impl FnOnce(),
+) {
     let answer: Answer =
-        carry_out(machine, BufReader::new(stream)).map_err(|error| format!("{error:#}"));
+        carry_out(machine, fabric, BufReader::new(stream)).map_err(|error| format!("{error:#}"));
     before_answer();
     if let Ok(line) = serde_json::to_string(&answer) {
         let _ = writeln!(&mut &*stream, "{line}");
     }
 }
 
-fn carry_out(machine: &Machine, mut input: impl BufRead) -> Result<Option<String>> {
+fn carry_out(
+    machine: &Machine,
+    fabric: &Fabric,
+    mut input: impl BufRead,
+) -> Result<Option<String>> {
     let mut line = String::new();
     input.read_line(&mut line)?;
     let (version, request): (u32, serde_json::Value) = serde_json::from_str(&line)?;
     ensure!(version == VERSION, "the run is another version of mlx4sim");
     match serde_json::from_value(request)? {
-        Request::Event(options) => event::carry_out(machine, &options).map(|()| None),
+        Request::Event(options) => event::carry_out(machine, fabric, &options).map(|()| None),
         Request::Post => post::carry_out(machine, input),
     }
 }

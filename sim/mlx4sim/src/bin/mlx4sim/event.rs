@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use ib_topology::End;
+use mlx4_fabric::{COMMANDS, Fabric};
 use mlx4_kernel::{DeviceState, PnpEvent, PowerEvent};
 use mlx4sim::{Adapter, Machine, registry::parse_number};
 use serde::{Deserialize, Serialize};
@@ -29,7 +31,7 @@ pub struct Options {
     port: u8,
 }
 
-#[derive(Clone, Copy, clap::Subcommand, Serialize, Deserialize)]
+#[derive(Clone, clap::Subcommand, Serialize, Deserialize)]
 enum Event {
     /// The whole machine goes to S3, and every card loses power
     Sleep,
@@ -71,6 +73,21 @@ enum Event {
     ClearCounters,
     #[command(flatten)]
     Firmware(crate::firmware::Event),
+    /// Change the fabric: pull a cable, silence a node, plant errors
+    #[command(after_help = fabric_commands())]
+    Fabric {
+        /// As after `do` in a topology file
+        #[arg(required = true, value_name = "COMMAND")]
+        words: Vec<String>,
+    },
+}
+
+fn fabric_commands() -> String {
+    let lines = COMMANDS.map(|(form, effect)| format!("\n  {form:<50} {effect}"));
+    format!(
+        "Commands; without [PORT], on the whole node:{}",
+        lines.concat()
+    )
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, String> {
@@ -85,9 +102,12 @@ pub fn ask(options: Options) -> Result<()> {
     control::ask(&Request::Event(options), |_| Ok(()))
 }
 
-pub fn carry_out(machine: &Machine, options: &Options) -> Result<()> {
+pub fn carry_out(machine: &Machine, fabric: &Fabric, options: &Options) -> Result<()> {
     use mlx4_card::Event as OnCard;
 
+    if let Event::Fabric { words } = &options.event {
+        return change_fabric(machine, fabric, &words.join(" "));
+    }
     let (number, port) = (options.adapter, options.port);
     let adapter = find_adapter(machine, number)?;
     ensure!(
@@ -107,8 +127,17 @@ pub fn carry_out(machine: &Machine, options: &Options) -> Result<()> {
         }
         Event::Rebalance => adapter.pnp(PnpEvent::Rebalance)?,
         Event::SurpriseRemove => adapter.pnp(PnpEvent::Unplug)?,
-        Event::LinkDown => adapter.inject(OnCard::LinkDown { port }),
-        Event::LinkUp => adapter.inject(OnCard::LinkUp { port }),
+        Event::LinkDown | Event::LinkUp => {
+            let plugged = matches!(options.event, Event::LinkUp);
+            let end = adapter.node().map(|node| End { node, port });
+            if end.is_some_and(|end| fabric.set_plugged(end, plugged)) {
+                adapter.take_arrivals();
+            } else if plugged {
+                adapter.inject(OnCard::LinkUp { port });
+            } else {
+                adapter.inject(OnCard::LinkDown { port });
+            }
+        }
         Event::Fatal => adapter.inject(OnCard::Fatal),
         Event::DropInterrupts => adapter.inject(OnCard::DropInterrupts(true)),
         Event::RestoreInterrupts => adapter.inject(OnCard::DropInterrupts(false)),
@@ -117,10 +146,23 @@ pub fn carry_out(machine: &Machine, options: &Options) -> Result<()> {
         Event::Traffic { bytes } => adapter.inject(OnCard::Traffic { port, bytes }),
         Event::ClearCounters => adapter.inject(OnCard::ClearCounters { port }),
         Event::Firmware(event) => event.inject(adapter, port)?,
+        Event::Fabric { .. } => {}
     }
     // The next command should find the link up.
     if let Event::Wake | Event::Enable | Event::Rebalance | Event::LinkUp = options.event {
         adapter.settle()?;
+    }
+    Ok(())
+}
+
+fn change_fabric(machine: &Machine, fabric: &Fabric, command: &str) -> Result<()> {
+    fabric.command(command)?;
+    for adapter in machine.adapters() {
+        adapter.take_arrivals();
+        // The next command should find a link of ours up again, if it has had to train.
+        if adapter.with_card(|card, _| card.next_deadline().is_some()) {
+            adapter.settle()?;
+        }
     }
     Ok(())
 }

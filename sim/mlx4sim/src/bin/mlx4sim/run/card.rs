@@ -13,7 +13,7 @@ pub struct Options {
     pub card: Profile,
     /// Ports on each card
     #[arg(long, value_name = "1|2", default_value_t = 2, value_parser = port_number())]
-    ports: u8,
+    pub ports: u8,
     /// A port that speaks only Ethernet
     #[arg(long, value_name = "PORT", value_parser = port_number())]
     ethernet: Vec<u8>,

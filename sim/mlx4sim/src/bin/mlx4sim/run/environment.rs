@@ -27,13 +27,13 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn prepare(network: Option<&Network>) -> Result<Self> {
+    pub fn prepare(network: &Network) -> Result<Self> {
         let mut this = Self {
             directory: tempfile::Builder::new()
                 .prefix("mlx4sim-")
                 .permissions(fs::Permissions::from_mode(0o700))
                 .tempdir()?,
-            variables: network.map(Network::environment).unwrap_or_default(),
+            variables: network.environment(),
         };
         let bin = this.directory.path().join("bin");
         fs::create_dir(&bin)?;
@@ -44,7 +44,7 @@ impl Environment {
             symlink(mlx4ctl, bin.join("mlx4ctl"))?;
         }
         let tools = Tools::find();
-        if let (Some(_), Ok(opensm)) = (network, tools.program("opensm")) {
+        if let Ok(opensm) = tools.program("opensm") {
             // Inside another run, the PATH leads to that run's launcher.
             let opensm = env::var_os("MLX4SIM_OPENSM").unwrap_or(opensm.into());
             this.variables.push(("MLX4SIM_OPENSM", opensm));

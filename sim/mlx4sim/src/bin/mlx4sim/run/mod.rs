@@ -5,13 +5,13 @@ mod environment;
 mod options;
 mod outputs;
 mod processes;
+mod topology;
 
 use std::{io, sync::Arc};
 
 use anyhow::{Context, Result};
-use mlx4_fabric::DEFAULT_TOPOLOGY;
 use mlx4_kernel::{DeviceState, Error, PowerEvent};
-use mlx4sim::{Machine, Network, Server, text};
+use mlx4sim::{Machine, Network, Server};
 
 pub use options::Options;
 
@@ -27,12 +27,18 @@ const NOT_FOUND: u8 = 127;
 /// Returns the exit status. An error is one of the options or of this computer, never of the driver.
 pub fn run(options: &Options) -> Result<u8> {
     let supervisor = Supervisor::new()?;
-    let machine = options.boot()?;
-    let network = connect(options, &machine)?;
+    let layout = options.layout()?;
+    let machine = options.boot(&layout)?;
+    let network = Network::with_timeout(
+        &machine,
+        &layout.fabric,
+        &layout.names(),
+        options.mad_timeout(),
+    )?;
     let outputs = Arc::new(Outputs::open(options, &machine)?);
 
     let status = match start(&machine) {
-        Ok(()) => run_command(options, &machine, network.as_ref(), &outputs, &supervisor),
+        Ok(()) => run_command(options, &machine, &network, &outputs, &supervisor),
         Err(_) => Ok(RULE_BROKEN),
     };
     drop(network);
@@ -43,28 +49,6 @@ pub fn run(options: &Options) -> Result<u8> {
         return Ok(RULE_BROKEN);
     }
     flushed.and(status)
-}
-
-fn connect(options: &Options, machine: &Machine) -> Result<Option<Network>> {
-    let Some(adapter) = machine.adapters().first() else {
-        return Ok(None);
-    };
-    let connect = |topology: &str| Network::connect(adapter, topology, options.patience());
-    if let Some(path) = &options.fabric {
-        return options::read_text_file(path)
-            .and_then(|bytes| Ok(Some(connect(&text::decode(&bytes))?)))
-            .with_context(|| format!("--fabric {}", path.display()));
-    }
-    if options.command.is_empty() {
-        return Ok(None);
-    }
-    match connect(DEFAULT_TOPOLOGY) {
-        Err(missing @ mlx4_fabric::Error::MissingTool(_)) => {
-            note(format_args!("running without a fabric: {missing}"));
-            Ok(None)
-        }
-        other => Ok(Some(other?)),
-    }
 }
 
 /// Fails only if the machine stops.
@@ -85,7 +69,7 @@ fn start(machine: &Machine) -> Result<(), Error> {
 fn run_command(
     options: &Options,
     machine: &Machine,
-    network: Option<&Network>,
+    network: &Network,
     outputs: &Arc<Outputs>,
     supervisor: &Supervisor,
 ) -> Result<u8> {
@@ -94,9 +78,12 @@ fn run_command(
     };
     let environment = Environment::prepare(network).context("preparing for the command")?;
     let _ioctls = Server::for_ioctls(&environment.ioctl_socket(), machine)?;
-    let (for_control, to_flush) = (machine.clone(), outputs.clone());
+    let (machine_for_control, fabric) = (machine.clone(), network.fabric().clone());
+    let to_flush = outputs.clone();
     let _control = Server::start(&environment.control_socket(), move |stream| {
-        control::serve(&for_control, stream, || drop(to_flush.flush()));
+        control::serve(&machine_for_control, &fabric, stream, || {
+            drop(to_flush.flush())
+        });
     })?;
 
     let mut command = environment.command(program);

@@ -10,17 +10,19 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mlx4_card::CommandFault;
-use mlx4_fabric::Patience;
+use mlx4_fabric::DEFAULT_TOPOLOGY;
 use mlx4_kernel::RegistryValue;
 use mlx4sim::{
     Machine,
     registry::{Edit, RegFile, Setting},
 };
 
+use super::topology::Layout;
 use crate::{driver, note};
 
-/// Far more than any topology that ibsim can hold, or any export of one service's key.
-const LARGEST_TEXT_FILE: u64 = 16 << 20;
+/// More than the dump of a full subnet, also in UTF-16.
+const LARGEST_TEXT_FILE: u64 = 128 << 20;
+const MOST_ADAPTERS: usize = 16;
 
 const AFTER_HELP: &str = "\
 COMMAND's libibumad traffic passes through adapter 0, unless SIM_HOST names another node. The
@@ -45,15 +47,18 @@ pub struct Options {
     /// A .reg file to import
     #[arg(long, value_name = "FILE")]
     reg: Vec<PathBuf>,
-    /// How many adapters, up to 16
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=16))]
-    adapters: u8,
+    /// How many adapters, up to 16 [default: one for each --node, or 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=MOST_ADAPTERS as i64))]
+    adapters: Option<u8>,
     /// A line interrupt instead of MSI-X
     #[arg(long)]
     intx: bool,
-    /// An ibsim topology, in which adapter 0 is the node "dut"
+    /// A topology: what ibnetdiscover prints, or a file for ibsim
     #[arg(long, value_name = "FILE")]
-    pub fabric: Option<PathBuf>,
+    fabric: Option<PathBuf>,
+    /// The node that the next adapter stands for, by name or description [default: "dut", or where the dump was made]
+    #[arg(long, value_name = "NAME")]
+    node: Vec<String>,
     /// How long a libibumad request waits [default: 200 for each of OpenSM's 4 tries, else 1000]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     mad_timeout: Option<u32>,
@@ -104,11 +109,39 @@ impl Fault {
 }
 
 impl Options {
+    /// Loads the fabric, and finds the adapters' nodes in it.
+    pub fn layout(&self) -> Result<Layout> {
+        let (nodes, adapters) = (self.node.len(), self.adapter_count());
+        ensure!(
+            nodes <= MOST_ADAPTERS,
+            "there can be {MOST_ADAPTERS} adapters, and so as many --node options"
+        );
+        ensure!(
+            nodes <= adapters,
+            "--adapters {adapters} is too few for {nodes} --node options"
+        );
+        let load = |file: &[u8]| {
+            let layout = Layout::new(file, &self.node, adapters > 0)?;
+            layout.check_ports(self.cards.ports).map(|()| layout)
+        };
+        match &self.fabric {
+            Some(path) => read_text_file(path)
+                .and_then(|file| load(&file))
+                .with_context(|| format!("--fabric {}", path.display())),
+            None => load(DEFAULT_TOPOLOGY.as_bytes()),
+        }
+    }
+
+    fn adapter_count(&self) -> usize {
+        self.adapters.map_or(self.node.len().max(1), usize::from)
+    }
+
     /// Boots the machine, with its faults armed and its adapters not yet started.
-    pub fn boot(&self) -> Result<Machine> {
+    pub fn boot(&self, layout: &Layout) -> Result<Machine> {
         self.cards.check()?;
         let mut builder = Machine::builder()
-            .adapters(self.adapters.into())
+            .adapters(self.adapter_count())
+            .nodes(layout.nodes.iter().cloned())
             .profile(self.cards.card)
             .card(|card| self.cards.apply(card))
             .intx(self.intx)
@@ -134,10 +167,8 @@ impl Options {
         Ok(machine)
     }
 
-    pub fn patience(&self) -> Patience {
-        self.mad_timeout.map_or_else(Patience::default, |timeout| {
-            Patience::of(Duration::from_millis(timeout.into()))
-        })
+    pub fn mad_timeout(&self) -> Option<Duration> {
+        (self.mad_timeout).map(|timeout| Duration::from_millis(timeout.into()))
     }
 
     /// The values that `--reg` and then `--set` leave. Of two with one name, the later counts.
@@ -172,7 +203,7 @@ fn read_reg_file(path: &Path) -> Result<Vec<Edit>> {
     Ok(file.edits)
 }
 
-pub fn read_text_file(path: &Path) -> Result<Vec<u8>> {
+fn read_text_file(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?
         .take(LARGEST_TEXT_FILE + 1)

@@ -102,7 +102,7 @@ impl Supervisor {
 /// The command and every process that it has started.
 struct Family {
     head: Pid,
-    /// Our own children, such as ibsim.
+    /// Our own children, from before the command.
     bystanders: Vec<Pid>,
     status: Option<u8>,
 }
