@@ -19,7 +19,8 @@ pub enum Outgoing {
     Local,
 }
 
-/// Advances the hop pointer of a MAD that is about to leave `port`.
+/// Advances the hop pointer of a MAD that is about to leave `port`. Port 0 is a switch's, from
+/// which a route may start with any port.
 pub fn outgoing(mad: &mut Mad, port: u8) -> Result<Outgoing, BadRoute> {
     if !mad.is_directed() {
         return Ok(Outgoing::Wire);
@@ -51,7 +52,7 @@ pub fn outgoing(mad: &mut Mad, port: u8) -> Result<Outgoing, BadRoute> {
     let outgoing = match count {
         0 if end == PERMISSIVE_LID => Outgoing::Local,
         0 => return Err(BadRoute("a route of no hops cannot go on by LID")),
-        _ if path.get(usize::from(next)) == Some(&port) => Outgoing::Wire,
+        _ if port == 0 || path.get(usize::from(next)) == Some(&port) => Outgoing::Wire,
         _ => return Err(BadRoute("the route does not start at this port")),
     };
     mad.set_hop_pointer(next);

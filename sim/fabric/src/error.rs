@@ -3,14 +3,11 @@
 /// Why a fabric could not be set up or changed. Names are quoted with control characters escaped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A program is not installed.
+    /// A program or a library is not installed.
     #[error(
-        "{0} was not found; install it, or set MLX4SIM_TOOLS to the target/tools that `cargo xtask build` fills"
+        "{0} was not found; run `cargo xtask build` in a checkout, and set MLX4SIM_TOOLS to its target/tools"
     )]
     MissingTool(&'static str),
-    /// A socket or file failed.
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
     /// The topology file is malformed.
     #[error(transparent)]
     Topology(#[from] ib_topology::Error),

@@ -27,10 +27,7 @@ mod mad;
 mod node;
 mod packet;
 mod port;
-mod protocol;
 mod rate;
-mod relay;
-mod rmpp;
 mod subnet;
 mod switch;
 #[cfg(test)]
@@ -42,9 +39,7 @@ pub use command::COMMANDS;
 pub use error::Error;
 pub use fabric::Fabric;
 pub use host::{Host, Received};
-pub use protocol::Datagram;
-pub use relay::{Attachment, Host as RelayHost, Identity, Inbox, Patience, Relay};
-pub use tools::Tools;
+pub use tools::{LIBIBUMAD, Tools};
 
 /// The node that the first adapter stands for, unless another is chosen.
 pub const DUT: &str = "dut";
@@ -57,11 +52,4 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-fn spawn(
-    name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> std::io::Result<std::thread::JoinHandle<()>> {
-    std::thread::Builder::new().name(name.into()).spawn(body)
 }

@@ -91,19 +91,3 @@ impl Trap {
         mad
     }
 }
-
-pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    std::array::from_fn(|index| bytes[offset + index])
-}
-
-pub fn put(bytes: &mut [u8], offset: usize, value: &[u8]) {
-    bytes[offset..offset + value.len()].copy_from_slice(value);
-}
-
-pub fn is_response(mad: &Mad) -> bool {
-    mad[METHOD] & 0x80 != 0
-}
-
-pub fn expects_response(mad: &Mad) -> bool {
-    matches!(mad[METHOD], GET | SET | 0x06 | 0x10..=0x7f)
-}

@@ -1,43 +1,54 @@
-//! Finds ibsim, OpenSM and the diagnostic programs.
+//! Finds OpenSM, the diagnostic programs and the libibumad that they run on.
 
 use std::{
     env,
-    ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use crate::Error;
 
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
-const PRELOAD: &str = "umad2sim/libumad2sim.so";
+/// The file name of our libibumad.
+pub const LIBIBUMAD: &str = "libibumad.so.3";
 
 /// Where the InfiniBand programs are: unpacked by `cargo xtask`, or else installed.
 #[derive(Clone, Debug)]
 pub struct Tools {
     unpacked: Option<PathBuf>,
+    libibumad: Option<PathBuf>,
 }
 
 impl Tools {
     /// Looks in `$MLX4SIM_TOOLS`, beside this program's directory, then in the checkout.
     pub fn find() -> Self {
-        let beside_program = env::current_exe()
-            .ok()
-            .and_then(|program| Some(program.parent()?.parent()?.join("tools")));
-        let in_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
-        let unpacked = match env::var_os("MLX4SIM_TOOLS") {
-            Some(chosen) => std::path::absolute(chosen).ok(),
-            None => beside_program
-                .into_iter()
-                .chain([in_checkout])
-                .find(|directory| directory.join("bin/opensm").is_file()),
-        };
-        Self { unpacked }
+        Self::find_near(None)
+    }
+
+    /// Also looks beside the directory of `driver`, a file in some `target/package`.
+    pub fn find_near(driver: Option<&Path>) -> Self {
+        let chosen = env::var_os("MLX4SIM_TOOLS").and_then(|path| std::path::absolute(path).ok());
+        let program = env::current_exe().ok();
+        let driver = driver.and_then(|path| path.canonicalize().ok());
+        let files = program.iter().chain(&driver);
+        let targets: Vec<PathBuf> = (files.filter_map(|file| file.ancestors().nth(2)))
+            .chain(chosen.as_deref().and_then(Path::parent))
+            .map(Path::to_owned)
+            .chain([Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target")])
+            .collect();
+        let inside = |path| targets.iter().map(move |target| target.join(path));
+        let beside_program = program.map(|program| program.with_file_name(LIBIBUMAD));
+        Self {
+            unpacked: chosen.or(inside("tools").find(|tools| tools.join("bin/opensm").is_file())),
+            libibumad: (beside_program.into_iter())
+                .chain(inside("bin").map(|bin| bin.join(LIBIBUMAD)))
+                .find(|library| library.is_file()),
+        }
     }
 
     /// This process's `PATH`, with the unpacked programs first.
     pub fn search_path(&self) -> Vec<PathBuf> {
         let unpacked = self.unpacked.iter().map(|directory| directory.join("bin"));
-        unpacked.chain(inherited("PATH")).collect()
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        unpacked.chain(env::split_paths(&inherited)).collect()
     }
 
     /// The full path of a program.
@@ -49,32 +60,8 @@ impl Tools {
             .ok_or(Error::MissingTool(name))
     }
 
-    /// The loader variables that put `libumad2sim.so` under a program's libibumad.
-    pub(crate) fn preload(&self, scratch: &Path) -> Result<Vec<(&'static str, OsString)>, Error> {
-        let unpacked = self
-            .unpacked
-            .as_ref()
-            .map(|directory| directory.join("root").join(LIBRARIES));
-        let library = unpacked
-            .iter()
-            .chain([&Path::new("/").join(LIBRARIES)])
-            .map(|directory| directory.join(PRELOAD))
-            .find(|path| path.is_file())
-            .ok_or(Error::MissingTool("libumad2sim.so"))?;
-        // LD_PRELOAD cannot hold a path with a space in it, as a checkout's may have.
-        let alias = scratch.join("libumad2sim.so");
-        std::os::unix::fs::symlink(library, &alias)?;
-        let search = unpacked.into_iter().chain(inherited("LD_LIBRARY_PATH"));
-        Ok(vec![
-            ("LD_PRELOAD", alias.into()),
-            (
-                "LD_LIBRARY_PATH",
-                env::join_paths(search).map_err(std::io::Error::other)?,
-            ),
-        ])
+    /// The full path of our libibumad.
+    pub fn libibumad(&self) -> Result<&Path, Error> {
+        self.libibumad.as_deref().ok_or(Error::MissingTool(LIBIBUMAD))
     }
-}
-
-fn inherited(variable: &str) -> Vec<PathBuf> {
-    env::var_os(variable).map_or_else(Vec::new, |list| env::split_paths(&list).collect())
 }

@@ -17,10 +17,10 @@ use mlx4_client::{
 };
 use mlx4_kernel::{DeviceId, Guid, RegistryValue};
 
-use crate::{Machine, lock};
+use crate::{Machine, lock, remote::{Location, Locations}};
 
-/// Serves one client until it leaves.
-pub fn serve(machine: &Machine, stream: &UnixStream) {
+/// Serves one client until it leaves. Without `locations`, there are only the adapters.
+pub fn serve(machine: &Machine, locations: Option<&Locations>, stream: &UnixStream) {
     let handle = OnceLock::<Box<dyn Transport>>::new();
     let pending = Mutex::new(HashMap::<u32, Arc<dyn Pending>>::new());
     let output = Mutex::new(stream);
@@ -41,11 +41,18 @@ pub fn serve(machine: &Machine, stream: &UnixStream) {
     };
     thread::scope(|scope| {
         let (mut input, mut waiters) = (BufReader::new(stream), 0);
+        let mut location = None;
         while let Ok((tag, call)) = frame::read_call(&mut input) {
             let result = match call {
-                Call::Attach { .. } => Err(Error::NO_DEVICE),
-                Call::Enumerate => Ok(enabled(machine).iter().map(|id| id.0 as u8).collect()),
-                Call::Open { adapter } => open(machine, adapter as usize)
+                Call::Attach { node } => match locations.and_then(|all| all.find(&node)) {
+                    Some(found) => {
+                        location = Some(found);
+                        Ok(Vec::new())
+                    }
+                    None => Err(Error::NO_DEVICE),
+                },
+                Call::Enumerate => Ok(adapters_at(machine, location.as_ref())),
+                Call::Open { adapter } => open(machine, location.as_ref(), adapter)
                     .and_then(|opened| handle.set(opened).map_err(|_| Error::WRONG_STATE))
                     .map(|()| Vec::new()),
                 Call::SetParameter { name, value } => {
@@ -100,11 +107,24 @@ fn enabled(machine: &Machine) -> Vec<DeviceId> {
     machine.kernel().interfaces(Guid::from_u128(digits))
 }
 
-fn open(machine: &Machine, number: usize) -> Result<Box<dyn Transport>, Error> {
-    if !enabled(machine).contains(&DeviceId(number)) {
+/// The numbers of the adapters that a program sees. On no particular node, it sees all of them.
+fn adapters_at(machine: &Machine, location: Option<&Location>) -> Vec<u8> {
+    let numbers = || enabled(machine).into_iter().map(|id| id.0 as u8);
+    match location {
+        None => numbers().collect(),
+        Some(&Location::Adapter(own)) => numbers().filter(|&number| usize::from(number) == own).collect(),
+        Some(Location::Remote(_)) => vec![0],
+    }
+}
+
+fn open(machine: &Machine, location: Option<&Location>, number: u32) -> Result<Box<dyn Transport>, Error> {
+    if !adapters_at(machine, location).into_iter().any(|each| number == each.into()) {
         return Err(Error::NO_DEVICE);
     }
-    let program = machine.adapter(number).open();
+    if let Some(Location::Remote(node)) = location {
+        return Ok(node.open());
+    }
+    let program = machine.adapter(number as usize).open();
     let program =
         program.map_err(|error| error.status().map_or(Error::REMOVED, |it| Error(it.0)))?;
     program.handle().close_on_removal();

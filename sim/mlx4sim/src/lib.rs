@@ -28,8 +28,8 @@ mod machine;
 mod network;
 pub mod packet;
 pub mod registry;
+mod remote;
 mod server;
-pub mod text;
 mod wire_file;
 
 pub use driver::{built_driver, built_driver_path};
@@ -45,4 +45,10 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Tells the user something, unless nobody reads standard error any more.
+pub fn note(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = std::io::stderr().write_all(format!("mlx4sim: {message}\n").as_bytes());
 }

@@ -3,7 +3,6 @@
 use mlx4_kernel::RegistryValue;
 
 use super::parse_bytes;
-use crate::text;
 
 const UNICODE_HEADER: &str = "Windows Registry Editor Version 5.00";
 const ANSI_HEADER: &str = "REGEDIT4";
@@ -55,14 +54,14 @@ enum Place {
 }
 
 impl RegFile {
-    /// Reads a whole file, in any encoding that [`text::decode`] knows.
+    /// Reads a whole file, in UTF-8, or in UTF-16 with a byte-order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self, RegFileError> {
-        let mut lines = logical_lines(&text::decode(bytes)).into_iter();
+        let mut lines = logical_lines(&encoding_rs::UTF_8.decode(bytes).0).into_iter();
         let (line, header) = lines.next().unwrap_or((1, String::new()));
         let header = uncommented(&header).split_whitespace().collect::<Vec<_>>();
         let is_header = |expected: &str| header.join(" ").eq_ignore_ascii_case(expected);
         if !is_header(UNICODE_HEADER) && !is_header(ANSI_HEADER) {
-            let cause = format!("a .reg file starts with {UNICODE_HEADER:?} or {ANSI_HEADER:?}");
+            let cause = format!("a .reg file starts with {UNICODE_HEADER:?} or {ANSI_HEADER:?}, in UTF-16 after a byte-order mark");
             return Err(RegFileError { line, cause });
         }
 
@@ -121,7 +120,10 @@ impl RegFile {
 /// The lines that say something, with their numbers and with continuations joined.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let mut lines: Vec<(usize, String)> = Vec::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    // DOS editors end a file with Ctrl-Z.
+    let text = text.trim_end_matches(['\0', '\x1a']);
+    let physical = text.lines().flat_map(|line| line.trim().split('\r'));
+    for (number, line) in (1..).zip(physical.map(str::trim)) {
         if line.is_empty() || line.starts_with([';', '#']) {
             continue;
         }
@@ -240,7 +242,10 @@ mod tests {
         let plain = with_values("; caf\u{e9}\n\"StatFlags\"=dword:0000007f");
         for (mark, line_end) in [("", "\n"), ("", "\r"), ("", "\r\n"), ("\u{feff}", "\r\n")] {
             let text = format!("{mark}{}", plain.replace('\n', line_end));
-            let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+            let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+                let units = text.trim_start_matches(mark).encode_utf16();
+                [0xfeff].into_iter().chain(units).flat_map(bytes).collect()
+            };
             let latin1 = plain.chars().map(|character| character as u8).collect();
             let files: [Vec<u8>; 4] = [
                 text.clone().into(),
@@ -299,9 +304,9 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named() {
-        let complaint = |text: &str| RegFile::parse(text.as_bytes()).unwrap_err().to_string();
-        assert!(complaint("").starts_with("line 1: a .reg file starts with"));
-        assert!(complaint("REGEDIT4\n\"a\"=-").starts_with("line 2: a value comes before"));
+        let message = |text: &str| RegFile::parse(text.as_bytes()).unwrap_err().to_string();
+        assert!(message("").starts_with("line 1: a .reg file starts with"));
+        assert!(message("REGEDIT4\n\"a\"=-").starts_with("line 2: a value comes before"));
         for (line, cause) in [
             ("a=dword:1", "expected [KEY]"),
             ("\"a\"=dword:0x7f", "without 0x"),
@@ -311,7 +316,7 @@ mod tests {
             ("\"a\"=hex:zz", "two hex digits"),
             ("[HKLM", "no closing ]"),
         ] {
-            let error = complaint(&with_values(line));
+            let error = message(&with_values(line));
             assert!(
                 error.starts_with("line 4: ") && error.contains(cause),
                 "{error}"

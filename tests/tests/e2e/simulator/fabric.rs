@@ -196,3 +196,74 @@ fn a_protected_or_silent_node_gives_no_answer() {
         .success();
     assert_ne!(field(&run.stdout, "MkeyViolations"), "0");
 }
+
+#[test]
+fn a_program_exits_after_a_node_has_not_answered() {
+    let run = Run::new()
+        .script(
+            r#"opensm -o >/dev/null
+            lid=$(smpquery -D portinfo 0,1,3 1 | sed -n 's/^Lid:\.*//p')
+            mlx4sim event fabric Error peer 100
+            unset MLX4SIM_MAD_TIMEOUT
+            for round in 1 2 3 4 5; do for host in dut sm; do
+                (SIM_HOST=$host smpquery -t 5 nodeinfo $lid >/dev/null || echo "$?") &
+                (SIM_HOST=$host perfquery -t 5 $lid 1 >/dev/null || echo "$?") &
+            done; wait; done"#,
+        )
+        .success();
+    assert_eq!(run.stdout, "255\n".repeat(20));
+}
+
+#[test]
+fn saquery_gets_the_whole_table_wherever_the_manager_is() {
+    for manager in ["dut", "sm", "sw"] {
+        let run = Run::new()
+            .script(&format!(
+                "start_opensm {manager}
+                for host in dut peer; do
+                    SIM_HOST=$host saquery NR > $host.all; SIM_HOST=$host saquery peer > $host.one
+                done"
+            ))
+            .success();
+        for host in ["dut", "peer"] {
+            let all = run.read(&format!("{host}.all"));
+            assert_eq!(all.matches("NodeRecord dump").count(), 4, "{manager}: {all}");
+            let one = run.read(&format!("{host}.one"));
+            assert_eq!(one.matches("NodeRecord dump").count(), 1, "{manager}: {one}");
+            assert!(one.trim_end().ends_with(".peer"), "{one}");
+        }
+    }
+}
+
+#[test]
+fn ibping_is_answered_both_ways_and_ibstat_describes_the_card() {
+    let run = Run::new()
+        .script(
+            r#"opensm -o >/dev/null
+            for pair in "dut peer" "peer dut" "sm peer"; do
+                set -- $pair
+                lid=$(SIM_HOST=$1 ibstat | sed -n 's/.*Base lid: //p' | head -1)
+                SIM_HOST=$1 ibping -S & server=$!
+                retry eval "SIM_HOST=$2 ibping -c 1 $lid | grep -q Pong"
+                SIM_HOST=$2 ibping -f -c 20 $lid | grep transmitted
+                kill $server
+            done
+            ibstat > ibstat"#,
+        )
+        .success();
+    assert_eq!(run.stdout.matches("20 received").count(), 3, "{}", run.stdout);
+    let ibstat = run.read("ibstat");
+    assert!(ibstat.starts_with("CA 'mlx4_0'"), "{ibstat}");
+    assert_eq!(field(&ibstat, "Firmware version"), "2.11.500");
+    assert_eq!(field(&ibstat, "Number of ports"), "2");
+}
+
+#[test]
+fn sim_host_chooses_an_adapter_by_its_node() {
+    let run = Run::new()
+        .options("--node peer --node dut")
+        .script("ibstat -l; SIM_HOST=dut ibstat -l; SIM_HOST=dut smpquery -D nodeinfo 0,1 > switch")
+        .success();
+    assert_eq!(run.stdout, "mlx4_0\nmlx4_1\nmlx4_1\n");
+    assert_eq!(field(&run.read("switch"), "LocalPort"), "2");
+}

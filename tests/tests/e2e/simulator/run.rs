@@ -333,3 +333,20 @@ fn nothing_is_left_behind_however_a_run_ends() {
         assert!(!Path::new(run.read("socket").trim()).exists());
     }
 }
+
+/// As after `cargo install`: the programs are alone in a folder, far from the package.
+#[test]
+fn an_installed_copy_runs_a_package_that_is_named() {
+    let folder = tempfile::tempdir_in(checkout("target")).unwrap();
+    let bin = folder.path().join("cargo/bin");
+    fs::create_dir_all(&bin).unwrap();
+    for name in ["mlx4sim", "mlx4ctl"] {
+        fs::hard_link(program(name), bin.join(name)).unwrap();
+    }
+    let mut command = Command::new(bin.join("mlx4sim"));
+    command.args(["run", "--mad-timeout", "20000", "--driver"]);
+    command.arg(checkout("target/package"));
+    command.args(["--", "sh", "-ec", "opensm -o >/dev/null; mlx4ctl status --json"]);
+    let status = finish(command).success().json("-");
+    assert_eq!(status["adapters"][0]["ports"][0]["state"], "Active");
+}

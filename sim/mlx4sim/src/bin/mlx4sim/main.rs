@@ -10,6 +10,7 @@ mod run;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use mlx4sim::note;
 
 /// An event or a post that did not happen.
 const FAILED: u8 = 1;
@@ -66,10 +67,4 @@ fn main() -> ExitCode {
         note(format_args!("{error:#}"));
         on_error
     }))
-}
-
-/// Tells the user something, unless nobody reads standard error any more.
-fn note(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = std::io::stderr().write_all(format!("mlx4sim: {message}\n").as_bytes());
 }

@@ -10,8 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use mlx4_fabric::Tools;
-use mlx4sim::Network;
+use mlx4sim::{Network, note};
 use tempfile::TempDir;
 
 use crate::control;
@@ -43,28 +42,27 @@ impl Environment {
         if mlx4ctl.exists() {
             symlink(mlx4ctl, bin.join("mlx4ctl"))?;
         }
-        let tools = Tools::find();
-        if let Ok(opensm) = tools.program("opensm") {
+        let tools = network.tools();
+        if let Ok(opensm) = tools.libibumad().and(tools.program("opensm")) {
             // Inside another run, the PATH leads to that run's launcher.
             let opensm = env::var_os("MLX4SIM_OPENSM").unwrap_or(opensm.into());
             this.variables.push(("MLX4SIM_OPENSM", opensm));
             fs::write(bin.join("opensm"), OPENSM_LAUNCHER)?;
             fs::set_permissions(bin.join("opensm"), fs::Permissions::from_mode(0o755))?;
         }
-        let path = env::join_paths([bin].into_iter().chain(tools.search_path()))?;
+        let search_path = match tools.libibumad() {
+            Ok(_) => tools.search_path(),
+            // The unpacked programs would find Debian's library.
+            Err(error) => {
+                note(format_args!("OpenSM and infiniband-diags cannot run: {error}"));
+                env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+            }
+        };
         this.variables.extend([
-            ("PATH", path),
-            (
-                mlx4_client::frame::PATH_VARIABLE,
-                this.ioctl_socket().into(),
-            ),
+            ("PATH", env::join_paths([bin].into_iter().chain(search_path))?),
             (control::PATH_VARIABLE, this.control_socket().into()),
         ]);
         Ok(this)
-    }
-
-    pub fn ioctl_socket(&self) -> PathBuf {
-        self.directory.path().join("ioctl")
     }
 
     pub fn control_socket(&self) -> PathBuf {

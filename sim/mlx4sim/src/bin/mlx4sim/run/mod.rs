@@ -10,6 +10,7 @@ mod topology;
 use std::{io, sync::Arc};
 
 use anyhow::{Context, Result};
+use mlx4_fabric::Tools;
 use mlx4_kernel::{DeviceState, Error, PowerEvent};
 use mlx4sim::{Machine, Network, Server};
 
@@ -29,12 +30,9 @@ pub fn run(options: &Options) -> Result<u8> {
     let supervisor = Supervisor::new()?;
     let layout = options.layout()?;
     let machine = options.boot(&layout)?;
-    let network = Network::with_timeout(
-        &machine,
-        &layout.fabric,
-        &layout.names(),
-        options.mad_timeout(),
-    )?;
+    let tools = Tools::find_near(options.driver.path().as_deref());
+    let network = Network::with_tools(&machine, &layout.fabric, &layout.names(), tools)?
+        .mad_timeout(options.mad_timeout());
     let outputs = Arc::new(Outputs::open(options, &machine)?);
 
     let status = match start(&machine) {
@@ -77,7 +75,6 @@ fn run_command(
         return Ok(0);
     };
     let environment = Environment::prepare(network).context("preparing for the command")?;
-    let _ioctls = Server::for_ioctls(&environment.ioctl_socket(), machine)?;
     let (machine_for_control, fabric) = (machine.clone(), network.fabric().clone());
     let to_flush = outputs.clone();
     let _control = Server::start(&environment.control_socket(), move |stream| {

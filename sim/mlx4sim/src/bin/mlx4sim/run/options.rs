@@ -25,7 +25,7 @@ const LARGEST_TEXT_FILE: u64 = 128 << 20;
 const MOST_ADAPTERS: usize = 16;
 
 const AFTER_HELP: &str = "\
-COMMAND's libibumad traffic passes through adapter 0, unless SIM_HOST names another node. The
+COMMAND's libibumad traffic passes through the driver, unless SIM_HOST names another node. The
 built-in fabric has the hosts sm, dut and peer on one switch. mlx4ctl, mlx4sim and the InfiniBand
 tools are on COMMAND's PATH. What it leaves running is stopped when it ends.
 
@@ -40,7 +40,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct Options {
     #[command(flatten)]
-    driver: driver::Choice,
+    pub driver: driver::Choice,
     /// A DWORD under Parameters; also NAME:sz=TEXT, NAME:qword=N, NAME:binary=HEX. Overrides --reg
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<Setting>,
@@ -59,7 +59,7 @@ pub struct Options {
     /// The node that the next adapter stands for, by name or description [default: "dut", or where the dump was made]
     #[arg(long, value_name = "NAME")]
     node: Vec<String>,
-    /// How long a libibumad request waits [default: 200 for each of OpenSM's 4 tries, else 1000]
+    /// How long each try of a libibumad request waits [default: what the program asks for]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     mad_timeout: Option<u32>,
     /// Where to write what DbgView would show [default: standard output]
