@@ -62,6 +62,8 @@ impl Tools {
 
     /// The full path of our libibumad.
     pub fn libibumad(&self) -> Result<&Path, Error> {
-        self.libibumad.as_deref().ok_or(Error::MissingTool(LIBIBUMAD))
+        self.libibumad
+            .as_deref()
+            .ok_or(Error::MissingTool(LIBIBUMAD))
     }
 }

@@ -50,10 +50,13 @@ impl Ibsim {
             .spawn()
             .unwrap();
         // ibsim counts the final NUL as part of a name.
-        let address = |name: &str| SocketAddr::from_abstract_name(format!("{base}:{name}\0")).unwrap();
+        let address =
+            |name: &str| SocketAddr::from_abstract_name(format!("{base}:{name}\0")).unwrap();
         let bind = |name| {
             let socket = UnixDatagram::bind_addr(&address(name)).unwrap();
-            socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+            socket
+                .set_read_timeout(Some(Duration::from_secs(120)))
+                .unwrap();
             socket
         };
         let mut this = Self {
@@ -66,7 +69,9 @@ impl Ibsim {
         this.command("");
 
         // The magic, the client, "connect" and the length; then our sockets' number, QP and IsSM.
-        let mut request = [0xdead_beef_u32, 0, 1, 64, 1, 0, 0].map(u32::to_ne_bytes).concat();
+        let mut request = [0xdead_beef_u32, 0, 1, 64, 1, 0, 0]
+            .map(u32::to_ne_bytes)
+            .concat();
         request.extend(node.bytes());
         request.resize(80, 0);
         let control = bind("ctl1");
@@ -143,7 +148,9 @@ impl Both {
         self.host.send(self.port, &address, 0, smp);
         let ours = self.host.receive().map(|received| received.mad);
         let compared = |mad: Mad| {
-            let data = fields.iter().map(|field| mad[DATA..][field.clone()].to_vec());
+            let data = fields
+                .iter()
+                .map(|field| mad[DATA..][field.clone()].to_vec());
             (mad[3..6].to_vec(), Vec::from_iter(data))
         };
         assert_eq!(
@@ -157,7 +164,13 @@ impl Both {
         ours.map(|mad| mad[DATA..][..64].try_into().unwrap())
     }
 
-    fn get(&self, route: &[u8], attribute: u8, modifier: u8, fields: &[Range<usize>]) -> Option<[u8; 64]> {
+    fn get(
+        &self,
+        route: &[u8],
+        attribute: u8,
+        modifier: u8,
+        fields: &[Range<usize>],
+    ) -> Option<[u8; 64]> {
         self.exchange(PERMISSIVE, &smp(GET, attribute, modifier, route), fields)
     }
 
@@ -174,7 +187,11 @@ impl Both {
             }
             self.get(&route, DESCRIPTION, 0, &[0..32, 32..64]);
             let is_switch = node[2] == 2;
-            for port in if is_switch { 1..=node[3] } else { node[36]..=node[36] } {
+            for port in if is_switch {
+                1..=node[3]
+            } else {
+                node[36]..=node[36]
+            } {
                 // The LID, the port of entry, and the physical state.
                 let info = self.get(&route, PORT_INFO, port, &[16..18, 28..29, 33..34]);
                 let is_up = info.is_some_and(|info| info[33] >> 4 == 5);
@@ -239,11 +256,20 @@ fn console_commands_have_the_same_effects() {
 #[test]
 fn a_written_table_routes_the_same() {
     let both = Both::start("three-hosts.net", "dut", 1);
-    for (route, port, lid) in [(&[][..], 1, 2), (&[1], 0, 4), (&[1, 1], 1, 1), (&[1, 3], 1, 3)] {
-        both.change(route, PORT_INFO, port, |info| (info[17], info[32], info[33]) = (lid, 0, 0));
+    for (route, port, lid) in [
+        (&[][..], 1, 2),
+        (&[1], 0, 4),
+        (&[1, 1], 1, 1),
+        (&[1, 3], 1, 3),
+    ] {
+        both.change(route, PORT_INFO, port, |info| {
+            (info[17], info[32], info[33]) = (lid, 0, 0)
+        });
     }
     both.change(&[1], SWITCH_INFO, 0, |info| info[7] = 5);
-    both.change(&[1], LINEAR_TABLE, 0, |table| table[1..5].copy_from_slice(&[1, 2, 3, 0]));
+    both.change(&[1], LINEAR_TABLE, 0, |table| {
+        table[1..5].copy_from_slice(&[1, 2, 3, 0])
+    });
     both.get(&[1], LINEAR_TABLE, 0, &[0..32, 32..64]).unwrap();
     let mut by_lid = smp(GET, NODE_INFO, 0, &[]);
     by_lid[1] = 1;

@@ -17,7 +17,10 @@ use mlx4_client::{
 };
 use mlx4_kernel::{DeviceId, Guid, RegistryValue};
 
-use crate::{Machine, lock, remote::{Location, Locations}};
+use crate::{
+    Machine, lock,
+    remote::{Location, Locations},
+};
 
 /// Serves one client until it leaves. Without `locations`, there are only the adapters.
 pub fn serve(machine: &Machine, locations: Option<&Locations>, stream: &UnixStream) {
@@ -112,13 +115,22 @@ fn adapters_at(machine: &Machine, location: Option<&Location>) -> Vec<u8> {
     let numbers = || enabled(machine).into_iter().map(|id| id.0 as u8);
     match location {
         None => numbers().collect(),
-        Some(&Location::Adapter(own)) => numbers().filter(|&number| usize::from(number) == own).collect(),
+        Some(&Location::Adapter(own)) => numbers()
+            .filter(|&number| usize::from(number) == own)
+            .collect(),
         Some(Location::Remote(_)) => vec![0],
     }
 }
 
-fn open(machine: &Machine, location: Option<&Location>, number: u32) -> Result<Box<dyn Transport>, Error> {
-    if !adapters_at(machine, location).into_iter().any(|each| number == each.into()) {
+fn open(
+    machine: &Machine,
+    location: Option<&Location>,
+    number: u32,
+) -> Result<Box<dyn Transport>, Error> {
+    if !adapters_at(machine, location)
+        .into_iter()
+        .any(|each| number == each.into())
+    {
         return Err(Error::NO_DEVICE);
     }
     if let Some(Location::Remote(node)) = location {

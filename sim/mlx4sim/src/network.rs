@@ -36,7 +36,12 @@ impl Network {
     }
 
     /// The same, with programs and a libibumad from elsewhere.
-    pub fn with_tools(machine: &Machine, fabric: &Fabric, nodes: &[&str], tools: Tools) -> Result<Self> {
+    pub fn with_tools(
+        machine: &Machine,
+        fabric: &Fabric,
+        nodes: &[&str],
+        tools: Tools,
+    ) -> Result<Self> {
         let mut network = Self {
             server: None,
             adapters: Vec::new(),
@@ -49,7 +54,9 @@ impl Network {
                 .tempdir()?,
         };
         for (adapter, node) in machine.adapters().iter().zip(nodes) {
-            adapter.connect(fabric, node).with_context(|| format!("node {node:?}"))?;
+            adapter
+                .connect(fabric, node)
+                .with_context(|| format!("node {node:?}"))?;
             network.adapters.push(adapter.clone());
         }
 
@@ -100,7 +107,10 @@ impl Network {
             },
         ];
         if let Some(timeout) = self.mad_timeout {
-            variables.push(("MLX4SIM_MAD_TIMEOUT", timeout.as_millis().to_string().into()));
+            variables.push((
+                "MLX4SIM_MAD_TIMEOUT",
+                timeout.as_millis().to_string().into(),
+            ));
         }
         variables
     }

@@ -26,7 +26,9 @@ impl Server {
     /// Serves mlx4ctl, which finds the socket through `MLX4SIM_SOCKET`.
     pub fn for_ioctls(path: &Path, machine: &Machine) -> Result<Self> {
         let machine = machine.clone();
-        Self::start(path, move |stream| ioctl_server::serve(&machine, None, stream))
+        Self::start(path, move |stream| {
+            ioctl_server::serve(&machine, None, stream)
+        })
     }
 
     /// Listens at `path`, and calls `serve` for each connection.

@@ -61,7 +61,9 @@ impl RegFile {
         let header = uncommented(&header).split_whitespace().collect::<Vec<_>>();
         let is_header = |expected: &str| header.join(" ").eq_ignore_ascii_case(expected);
         if !is_header(UNICODE_HEADER) && !is_header(ANSI_HEADER) {
-            let cause = format!("a .reg file starts with {UNICODE_HEADER:?} or {ANSI_HEADER:?}, in UTF-16 after a byte-order mark");
+            let cause = format!(
+                "a .reg file starts with {UNICODE_HEADER:?} or {ANSI_HEADER:?}, in UTF-16 after a byte-order mark"
+            );
             return Err(RegFileError { line, cause });
         }
 

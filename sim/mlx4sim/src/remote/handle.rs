@@ -71,7 +71,8 @@ impl Handle {
             SendMad::CODE => reply::<SendMad>(output_len, |_| {
                 let (request, bytes) = message::request::<SendMad>(input)?;
                 let ((agent, to, options), bytes) = (request.send.checked()?, Message::new(bytes)?);
-                let tid = self.call(|service| service.send(self.owner, agent, &to, bytes, options))?;
+                let tid =
+                    self.call(|service| service.send(self.owner, agent, &to, bytes, options))?;
                 Ok(Queued { tid })
             }),
             _ => Err(Error::UNKNOWN_CODE),
@@ -91,7 +92,9 @@ impl Handle {
 
     fn index_of(&self, port: u8) -> Result<usize, Error> {
         let index = usize::from(port).wrapping_sub(1);
-        (index < self.node.ports.len()).then_some(index).ok_or(Error::NO_PORT)
+        (index < self.node.ports.len())
+            .then_some(index)
+            .ok_or(Error::NO_PORT)
     }
 
     fn query(&self, index: usize, attribute: u16, modifier: u32) -> Result<[u8; 64], Error> {
@@ -141,7 +144,12 @@ impl Handle {
         let count = self.node_info(index)?.partition_cap();
         for block in 0..count.div_ceil(PKEYS_IN_BLOCK) {
             let keys = self.query(index, attribute::PKEY_TABLE, block.into())?;
-            for key in keys.as_chunks().0.iter().take(usize::from(count) - writer.len()) {
+            for key in keys
+                .as_chunks()
+                .0
+                .iter()
+                .take(usize::from(count) - writer.len())
+            {
                 writer.push(&u16::from_be_bytes(*key))?;
             }
         }
@@ -172,7 +180,8 @@ impl Transport for Handle {
     fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
         if let Some(&index) = self.bound.get() {
-            self.node.with_service(index, |service| service.close(self.owner));
+            self.node
+                .with_service(index, |service| service.close(self.owner));
             self.node.wake_waiters();
         }
     }
@@ -219,7 +228,8 @@ impl Receiving<'_> {
         if service.peek_event(self.handle.owner).is_some() {
             return Some(self.take_events(service));
         }
-        let has_ended = [&self.cancelled, &self.handle.closed].map(|flag| flag.load(Ordering::SeqCst));
+        let has_ended =
+            [&self.cancelled, &self.handle.closed].map(|flag| flag.load(Ordering::SeqCst));
         has_ended.contains(&true).then_some(Err(Error::CANCELLED))
     }
 

@@ -134,7 +134,8 @@ impl Node {
             while let Some(packet) = service.next_packet(path, now, &mut mad) {
                 let to = packet.address;
                 undo_first_hop(&mut mad);
-                self.host.send(port, &headers_for(&to), to.pkey_index.0, &mad.0);
+                self.host
+                    .send(port, &headers_for(&to), to.pkey_index.0, &mad.0);
                 has_sent = true;
             }
         }

@@ -227,9 +227,17 @@ fn saquery_gets_the_whole_table_wherever_the_manager_is() {
             .success();
         for host in ["dut", "peer"] {
             let all = run.read(&format!("{host}.all"));
-            assert_eq!(all.matches("NodeRecord dump").count(), 4, "{manager}: {all}");
+            assert_eq!(
+                all.matches("NodeRecord dump").count(),
+                4,
+                "{manager}: {all}"
+            );
             let one = run.read(&format!("{host}.one"));
-            assert_eq!(one.matches("NodeRecord dump").count(), 1, "{manager}: {one}");
+            assert_eq!(
+                one.matches("NodeRecord dump").count(),
+                1,
+                "{manager}: {one}"
+            );
             assert!(one.trim_end().ends_with(".peer"), "{one}");
         }
     }
@@ -251,7 +259,12 @@ fn ibping_is_answered_both_ways_and_ibstat_describes_the_card() {
             ibstat > ibstat"#,
         )
         .success();
-    assert_eq!(run.stdout.matches("20 received").count(), 3, "{}", run.stdout);
+    assert_eq!(
+        run.stdout.matches("20 received").count(),
+        3,
+        "{}",
+        run.stdout
+    );
     let ibstat = run.read("ibstat");
     assert!(ibstat.starts_with("CA 'mlx4_0'"), "{ibstat}");
     assert_eq!(field(&ibstat, "Firmware version"), "2.11.500");

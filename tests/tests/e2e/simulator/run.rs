@@ -346,7 +346,12 @@ fn an_installed_copy_runs_a_package_that_is_named() {
     let mut command = Command::new(bin.join("mlx4sim"));
     command.args(["run", "--mad-timeout", "20000", "--driver"]);
     command.arg(checkout("target/package"));
-    command.args(["--", "sh", "-ec", "opensm -o >/dev/null; mlx4ctl status --json"]);
+    command.args([
+        "--",
+        "sh",
+        "-ec",
+        "opensm -o >/dev/null; mlx4ctl status --json",
+    ]);
     let status = finish(command).success().json("-");
     assert_eq!(status["adapters"][0]["ports"][0]["state"], "Active");
 }

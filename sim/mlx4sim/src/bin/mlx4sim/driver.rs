@@ -19,10 +19,12 @@ pub struct Choice {
 impl Choice {
     /// The file, if one was chosen.
     pub fn path(&self) -> Option<PathBuf> {
-        self.driver.as_deref().map(|path: &Path| match path.is_dir() {
-            true => path.join("mlx4_bus.sys"),
-            false => path.into(),
-        })
+        self.driver
+            .as_deref()
+            .map(|path: &Path| match path.is_dir() {
+                true => path.join("mlx4_bus.sys"),
+                false => path.into(),
+            })
     }
 
     pub fn load(&self) -> Result<Image> {

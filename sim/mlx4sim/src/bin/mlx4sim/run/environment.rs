@@ -54,12 +54,17 @@ impl Environment {
             Ok(_) => tools.search_path(),
             // The unpacked programs would find Debian's library.
             Err(error) => {
-                note(format_args!("OpenSM and infiniband-diags cannot run: {error}"));
+                note(format_args!(
+                    "OpenSM and infiniband-diags cannot run: {error}"
+                ));
                 env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
             }
         };
         this.variables.extend([
-            ("PATH", env::join_paths([bin].into_iter().chain(search_path))?),
+            (
+                "PATH",
+                env::join_paths([bin].into_iter().chain(search_path))?,
+            ),
             (control::PATH_VARIABLE, this.control_socket().into()),
         ]);
         Ok(this)
