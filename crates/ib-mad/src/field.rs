@@ -4,7 +4,7 @@ use core::{fmt, iter};
 
 use crate::layout::{Layout, Placed};
 use crate::schema::{Kind, name_in};
-use crate::{DirectedRoute, List, Mad, Part, Value, bits};
+use crate::{DirectedRoute, List, Mad, Part, Value, bits, sa};
 
 /// No line of [`Mad::fields`] is longer.
 pub const MAX_FIELD_LINE: usize = 320;
@@ -57,25 +57,57 @@ impl fmt::Display for Field<'_> {
 
 impl Mad {
     /// The fields of the class's header and of the attribute, which is one field of bytes if its
-    /// layout is unknown. A query whose attribute is all zeros has only the former.
+    /// layout is unknown. A query whose attribute is all zeros has only the former, and an SA
+    /// request has only the fields in its component mask.
     pub fn whole_fields(&self, keys: Keys) -> impl Iterator<Item = Field<'_>> {
-        Layout::in_use(self).map(move |placed| Field {
+        let (attribute, requested) = (self.attribute(), self.requested_components());
+        let is_given = move |placed: &Placed| match (placed.part, requested) {
+            (Part::Attribute, Some(mask)) => {
+                sa::component_names(attribute, mask).any(|name| name == placed.spec.name)
+            }
+            _ => true,
+        };
+        Layout::in_use(self)
+            .filter(is_given)
+            .map(move |placed| Field::new(&self.0, &placed, keys))
+    }
+
+    /// [`Self::whole_fields`] as [lines](Field::lines).
+    pub fn fields(&self, keys: Keys) -> impl Iterator<Item = Field<'_>> {
+        self.whole_fields(keys).flat_map(Field::lines)
+    }
+
+    /// Overwrites every management key that is not zero with [`MASK_BYTE`].
+    /// Call it before the bytes are shown or saved.
+    pub fn mask_keys(&mut self) {
+        for placed in Layout::of(self).filter(|placed| matches!(placed.spec.kind, Kind::Key)) {
+            let key = self.0.get_mut(placed.bytes).unwrap_or_default();
+            if is_secret(key) {
+                key.fill(MASK_BYTE);
+            }
+        }
+    }
+}
+
+impl<'a> Field<'a> {
+    /// The field at `placed` in a MAD or a record.
+    pub(crate) fn new(all: &'a [u8], placed: &Placed, keys: Keys) -> Self {
+        Self {
             part: placed.part,
             name: placed.spec.name,
-            value: self.value_of(&placed, keys),
+            value: Self::value_of(all, placed, keys),
             is_partial: placed.is_partial,
             end: placed.bytes.end,
             row_start: None,
-        })
+        }
     }
 
-    /// [`Self::whole_fields`] as lines: a table or a run of bytes is split into rows, and rows of
-    /// zeros at the end of a run of bytes are left out.
-    pub fn fields(&self, keys: Keys) -> impl Iterator<Item = Field<'_>> {
-        let mut whole = self.whole_fields(keys);
-        let mut rest = None;
+    /// The field as lines: a table or a run of bytes is split into rows, and rows of zeros at the
+    /// end of a run of bytes are left out.
+    pub fn lines(self) -> impl Iterator<Item = Self> {
+        let mut rest = Some(self);
         iter::from_fn(move || {
-            let mut field = rest.take().or_else(|| whole.next())?;
+            let mut field = rest.take()?;
             if let Some((row, length, value)) = field.value.split_row() {
                 let start = field.row_start.unwrap_or(0);
                 rest = Some(Field {
@@ -89,19 +121,8 @@ impl Mad {
         })
     }
 
-    /// Overwrites every management key that is not zero with [`MASK_BYTE`].
-    /// Call it before the bytes are shown or saved.
-    pub fn mask_keys(&mut self) {
-        for placed in Layout::of(self).filter(|placed| matches!(placed.spec.kind, Kind::Key)) {
-            let key = self.0.get_mut(placed.bytes).unwrap_or_default();
-            if is_secret(key) {
-                key.fill(MASK_BYTE);
-            }
-        }
-    }
-
-    fn value_of(&self, placed: &Placed, keys: Keys) -> Value<'_> {
-        let bytes = self.0.get(placed.bytes.clone()).unwrap_or_default();
+    fn value_of(all: &'a [u8], placed: &Placed, keys: Keys) -> Value<'a> {
+        let bytes = all.get(placed.bytes.clone()).unwrap_or_default();
         let (offset, width) = (usize::from(placed.spec.offset), placed.spec.width);
         let number = || bits::read(bytes, offset % 8, width.into());
         match placed.spec.kind {
@@ -114,10 +135,14 @@ impl Mad {
             Kind::Key | Kind::Bytes => Value::Bytes(bytes),
             Kind::Named(names) => Value::Named(number(), name_in(names, number())),
             Kind::Flags(names) => Value::Flags(number(), names),
+            Kind::Components => Value::Components {
+                mask: number(),
+                attribute: Mad::from_payload(all).map_or(0, Mad::attribute),
+            },
             Kind::Gid => Value::Gid(bytes.first_chunk().unwrap_or(&[0; 16])),
             Kind::Path { hop_count } => {
                 let at = (placed.bytes.start * 8 + usize::from(hop_count)).saturating_sub(offset);
-                Value::Route(DirectedRoute::new(bytes, bits::read(&self.0, at, 6) as u8))
+                Value::Route(DirectedRoute::new(bytes, bits::read(all, at, 6) as u8))
             }
             Kind::List { width, style } => Value::List(List::new(bytes, width, style)),
         }

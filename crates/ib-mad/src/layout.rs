@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use crate::schema::{FieldSpec, Group};
+use crate::schema::{Attribute, FieldSpec, Group, Kind};
 use crate::tables::{self, headers, notice};
-use crate::{MAD_SIZE, Mad, Rmpp, attribute, bits, class, method};
+use crate::{MAD_SIZE, Mad, Rmpp, attribute, class, method};
 
 /// The SA header's bytes that RMPP counts as payload in every segment.
 const SA_HEADER_PAYLOAD: usize = 20;
@@ -78,12 +78,28 @@ impl Layout {
         layout
     }
 
+    /// The fields of one record of `length` bytes, apart from its MAD.
+    pub fn of_record(known: Option<&Attribute>, index: u64, length: usize) -> Self {
+        let own = Group::at(0, known.map_or(headers::UNKNOWN_DATA, |known| known.fields));
+        let inner = known.map_or(Group::EMPTY, |known| known.inner);
+        Self {
+            groups: [Group::EMPTY, Group::EMPTY, own, inner, Group::EMPTY],
+            data: 0..length,
+            record_start: 0,
+            stride: known.map(|_| length as isize),
+            part: Part::Record(index),
+            group: 0,
+            field: 0,
+        }
+    }
+
     /// Leaves out what carries no information: the empty attribute of a query, the body of an
     /// RMPP acknowledgement, and whatever follows the last record of a table.
     pub fn in_use(mad: &Mad) -> Self {
         let mut layout = Self::of(mad);
         let data = mad.0.get(layout.data.clone()).unwrap_or_default();
-        let is_empty = data.iter().all(|&byte| byte == 0);
+        let is_empty =
+            || data.iter().all(|&byte| byte == 0) && mad.requested_components().is_none();
         let length = match (mad.rmpp(), layout.stride) {
             (Some(rmpp), _) if rmpp.kind > Rmpp::DATA => 0,
             (Some(rmpp), Some(_)) if rmpp.kind == Rmpp::DATA && rmpp.last => {
@@ -93,7 +109,7 @@ impl Layout {
             // A table without RMPP states no length: it ends with its last record that is not zero.
             (_, Some(stride)) => (data.iter().rposition(|&byte| byte != 0))
                 .map_or(0, |last| (last + 1).next_multiple_of(stride as usize)),
-            _ if is_empty && matches!(mad.method(), method::GET | method::GET_TABLE) => 0,
+            _ if matches!(mad.method(), method::GET | method::GET_TABLE) && is_empty() => 0,
             _ => data.len(),
         };
         layout.data.end = layout.data.start + length.min(data.len());
@@ -106,15 +122,10 @@ impl Layout {
             .rmpp()
             .filter(|rmpp| rmpp.kind == Rmpp::DATA)
             .map_or(1, |rmpp| rmpp.segment.max(1));
-        let is_table = matches!(
-            mad.method(),
-            method::GET_TABLE_RESP | method::GET_MULTI_RESP
-        );
-        if !is_table && segment == 1 {
+        if !mad.is_table() && segment == 1 {
             return;
         }
-        let announced = 8 * bits::read(&mad.0, headers::SA_ATTRIBUTE_OFFSET.into(), 16);
-        let stride = announced.max(size.next_multiple_of(8) as u64).max(8);
+        let stride = mad.record_size().unwrap_or(size.next_multiple_of(8)).max(8) as u64;
         let position = u64::from(segment - 1) * self.data.len() as u64;
         self.part = Part::Record(position / stride);
         self.record_start -= (position % stride) as isize;
@@ -137,8 +148,16 @@ impl Layout {
         let base = base + isize::from(group.offset);
         let start = base + (spec.offset / 8) as isize;
         let end = base + (spec.offset + spec.width).div_ceil(8) as isize;
+        // An older peer's record is shorter. What it lacks is left out, but half a key is a key.
+        let record_end = match (part, self.stride) {
+            (Part::Record(_), Some(stride)) => self.record_start + stride,
+            _ => end,
+        };
+        if end > record_end && !matches!(spec.kind, Kind::Key) {
+            return None;
+        }
         let inside = |at: isize| (at.max(0) as usize).max(window.start).min(window.end);
-        let bytes = inside(start)..inside(end);
+        let bytes = inside(start)..inside(end.min(record_end));
         // A table's last record is whole, so a field that its stated length cuts is not in use.
         let overruns_table =
             self.stride.is_some() && window.end < MAD_SIZE && end > window.end as isize;

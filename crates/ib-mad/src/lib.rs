@@ -1,7 +1,8 @@
 //! InfiniBand management datagrams (MADs): names, fields and key masking.
 //!
 //! Tables describe each class and attribute. The same rows drive the text and the masking, so a
-//! field marked as a key is hidden in both. Nothing here panics, and only [`service`] and [`exchange`] allocate.
+//! field marked as a key is hidden in both. Nothing here panics, and only [`service`] and
+//! [`exchange`] allocate.
 //!
 //! ```
 //! use ib_mad::{Keys, Mad, attribute, class};
@@ -39,6 +40,7 @@ mod direction;
 pub mod exchange;
 mod field;
 mod layout;
+mod line;
 mod mad;
 pub mod names;
 mod node_info;
@@ -49,7 +51,6 @@ pub mod route;
 pub mod sa;
 mod schema;
 pub mod service;
-mod sink;
 mod summary;
 mod tables;
 mod value;
@@ -58,6 +59,7 @@ pub use codes::{attribute, class, method, status};
 pub use direction::Direction;
 pub use field::{Field, Keys, MASK_BYTE, MAX_FIELD_LINE};
 pub use layout::Part;
+pub use line::LineWriter;
 pub use mad::{
     DirectedRoute, MAD_HEADER_SIZE, MAD_SIZE, MAX_HOPS, Mad, PERMISSIVE_LID, SMP_DATA_SIZE,
 };
@@ -65,6 +67,5 @@ pub use node_info::NodeInfo;
 pub use port_info::{PhysicalState, PortInfo, PortState, capability};
 pub use rmpp::{Rmpp, Segmentation};
 pub use role::Role;
-pub use sink::Sink;
-pub use summary::Summary;
+pub use summary::{Path, Summary};
 pub use value::{Inert, List, ListStyle, Value};

@@ -5,7 +5,7 @@ use core::fmt;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::bits::{self, accessors};
-use crate::{NodeInfo, PortInfo, Sink, class, method, sink};
+use crate::{LineWriter, NodeInfo, PortInfo, class, line, method};
 
 /// The size of every MAD.
 pub const MAD_SIZE: usize = 256;
@@ -264,9 +264,8 @@ impl<'a> DirectedRoute<'a> {
         self.0
     }
 
-    /// Writes what [`fmt::Display`] does.
     #[inline]
-    pub fn write_to(self, out: &mut impl Sink) {
+    pub(crate) fn write_to(self, out: &mut impl LineWriter) {
         out.text("0");
         for &port in self.0 {
             out.text(",").decimal(port.into());
@@ -276,6 +275,6 @@ impl<'a> DirectedRoute<'a> {
 
 impl fmt::Display for DirectedRoute<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        sink::display(f, |out| self.write_to(out))
+        line::display(f, |out| self.write_to(out))
     }
 }

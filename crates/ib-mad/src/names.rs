@@ -1,7 +1,9 @@
 //! Names for the numbers in a MAD's header, and the way back.
 
+use core::fmt;
+
 use crate::schema::{Names, name_in};
-use crate::{Sink, class, method, status, tables};
+use crate::{LineWriter, class, line, method, status, tables};
 
 const METHODS: Names = &[
     (method::GET as u16, "Get"),
@@ -83,14 +85,13 @@ pub fn attribute_by_name(class: u8, name: &str) -> Option<u16> {
     attributes(class).find_map(|(id, n)| n.eq_ignore_ascii_case(name).then_some(id))
 }
 
-/// Displays what [`write_status`] writes.
-pub fn status(class: u8, status: u16) -> impl core::fmt::Display {
-    core::fmt::from_fn(move |f| crate::sink::display(f, |out| write_status(class, status, out)))
+/// A status in words: "OK", or the names of its parts joined by `+`, with unnamed bits in hex.
+pub fn status(class: u8, status: u16) -> impl fmt::Display {
+    fmt::from_fn(move |f| line::display(f, |out| write_status(class, status, out)))
 }
 
-/// Writes "OK", or the names of a status's parts joined by `+`, with unnamed bits in hex.
 #[inline]
-pub fn write_status(class: u8, status: u16, out: &mut impl Sink) {
+pub(crate) fn write_status(class: u8, status: u16, out: &mut impl LineWriter) {
     if status == status::SUCCESS {
         out.text("OK");
         return;

@@ -1,10 +1,13 @@
-//! The components of SA records: the fields that a query's ComponentMask selects.
+//! The records of SA tables, and their components: the fields that a query's ComponentMask selects.
 
 use core::net::Ipv6Addr;
 
 use crate::bits::{self, accessors};
-use crate::schema::{FieldSpec, Group, Kind};
-use crate::{Mad, attribute, class, tables};
+use crate::layout::Layout;
+use crate::schema::{Attribute, FieldSpec, Group, Kind};
+use crate::{Field, Keys, Mad, Role, Segmentation, attribute, class, method, tables};
+
+pub use crate::tables::headers::MAX_RECORD;
 
 /// Where the attribute of an SA MAD starts.
 pub const DATA: usize = 56;
@@ -18,6 +21,73 @@ impl Mad {
         /// SA: the [`Component::bit`]s of the fields that the request gives.
         component_mask, set_component_mask: u64 = 384, 64;
     }
+
+    /// Whether this is an SA reply whose data is a table of records.
+    #[inline]
+    pub fn is_table(&self) -> bool {
+        self.class() == class::SUBN_ADM
+            && matches!(
+                self.method(),
+                method::GET_TABLE_RESP | method::GET_MULTI_RESP
+            )
+    }
+
+    /// SA: the bytes in a record of the table: as announced, or else as the specification has it.
+    pub fn record_size(&self) -> Option<usize> {
+        match self.attribute_offset() {
+            0 => known_record(self.attribute()).map(|known| known.size().next_multiple_of(8)),
+            units => Some(8 * usize::from(units)),
+        }
+    }
+
+    /// The bytes of the message that this RMPP segment carries.
+    pub fn segment_data(&self) -> Option<&[u8]> {
+        let segmentation = Segmentation::of(self.class())?;
+        self.0
+            .get(segmentation.header()..)?
+            .get(..segmentation.data_in(self.rmpp()?))
+    }
+
+    /// The component mask, if this is an SA request that selects fields of a known record with it.
+    #[inline]
+    pub fn requested_components(&self) -> Option<u64> {
+        let is_query = self.class() == class::SUBN_ADM
+            && self.role() == Role::Request
+            && self.attribute() >= attribute::NODE_RECORD
+            && known_record(self.attribute()).is_some();
+        Some(self.component_mask()).filter(|&mask| is_query && mask != 0)
+    }
+}
+
+fn known_record(record: u16) -> Option<&'static Attribute> {
+    let known = tables::class(class::SUBN_ADM).attribute(record);
+    known.filter(|known| !known.fields.is_empty())
+}
+
+/// The fields of one whole record, number `index` of its table. One that is shorter than the
+/// specification's lacks the last fields, and one of an unknown kind is one field of bytes.
+pub fn record_fields(
+    record: u16,
+    index: u64,
+    bytes: &[u8],
+    keys: Keys,
+) -> impl Iterator<Item = Field<'_>> {
+    let layout = Layout::of_record(known_record(record), index, bytes.len());
+    layout.map(move |placed| Field::new(bytes, &placed, keys))
+}
+
+/// The names of the components that `mask` selects.
+pub fn component_names(record: u16, mask: u64) -> impl Iterator<Item = &'static str> {
+    let is_selected = move |component: &Component| match component.spec.kind {
+        Kind::Bytes | Kind::List { .. } if record == attribute::SERVICE_RECORD => {
+            mask >> component.bit != 0
+        }
+        _ if record == attribute::PATH_RECORD && component.offset == 0 => mask & 0b11 != 0,
+        _ => mask >> component.bit & 1 != 0,
+    };
+    components(record)
+        .filter(is_selected)
+        .map(|component| component.name)
 }
 
 /// A field of a record.
@@ -58,16 +128,21 @@ pub fn components(record: u16) -> impl Iterator<Item = Component> {
     let groups = known.map_or([Group::EMPTY; 2], |known| {
         [Group::at(0, known.fields), known.inner]
     });
-    let placed = move || {
-        groups.into_iter().flat_map(|group| {
-            let start = 8 * usize::from(group.offset);
-            (group.fields.iter()).map(move |spec| (start + usize::from(spec.offset), spec))
-        })
-    };
+    let [mut own, mut inner] = groups.map(|group| {
+        let start = 8 * usize::from(group.offset);
+        (group.fields.iter())
+            .map(move |spec| (start + usize::from(spec.offset), spec))
+            .peekable()
+    });
+    // Each group is in order, and a record's own fields may come before and after the inner ones.
+    let mut placed = core::iter::from_fn(move || {
+        let next_inner = inner.peek().map_or(usize::MAX, |&(offset, _)| offset);
+        own.next_if(|&(offset, _)| offset <= next_inner)
+            .or_else(|| inner.next())
+    });
     let (mut end, mut next_bit) = (0, 0);
     core::iter::from_fn(move || {
-        let later = placed().filter(|&(offset, _)| offset >= end);
-        let (offset, spec) = later.min_by_key(|&(offset, _)| offset)?;
+        let (offset, spec) = placed.find(|&(offset, _)| offset >= end)?;
         let bit = next_bit + u32::from(offset > end);
         // PathRecord's ServiceID took the place of two reserved fields.
         let bits = 1 + u32::from(record == attribute::PATH_RECORD && offset == 0);

@@ -20,6 +20,8 @@ pub(crate) enum Kind {
     Named(Names),
     /// The name of each bit, from the lowest; "" for a reserved one.
     Flags(&'static [&'static str]),
+    /// SA's component mask.
+    Components,
     Gid,
     Text,
     Bytes,
@@ -71,6 +73,10 @@ pub(crate) const fn flags(
     names: &'static [&'static str],
 ) -> FieldSpec {
     field(name, offset, width, Kind::Flags(names))
+}
+
+pub(crate) const fn components(name: &'static str, offset: u16) -> FieldSpec {
+    field(name, offset, 64, Kind::Components)
 }
 
 pub(crate) const fn gid(name: &'static str, offset: u16) -> FieldSpec {
@@ -141,6 +147,13 @@ pub(crate) struct Attribute {
     pub fields: Fields,
     /// The SMP attribute that an SA record wraps.
     pub inner: Group,
+}
+
+impl Attribute {
+    /// The byte after its last field.
+    pub fn size(&self) -> usize {
+        Group::at(0, self.fields).end().max(self.inner.end())
+    }
 }
 
 pub(crate) const fn attribute(id: u16, name: &'static str, fields: Fields) -> Attribute {

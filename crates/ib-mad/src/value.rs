@@ -3,10 +3,11 @@
 use core::fmt::{self, Write};
 use core::net::Ipv6Addr;
 
-use crate::{DirectedRoute, bits};
+use crate::{DirectedRoute, bits, sa};
 
 const BYTES_IN_ROW: usize = 32;
 const MAX_ENTRIES_IN_ROW: usize = 16;
+const MAX_NAMES_IN_LINE: usize = 260;
 
 /// The value of a [`crate::Field`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,13 @@ pub enum Value<'a> {
     Named(u64, Option<&'static str>),
     /// A mask, with the name of each bit from the lowest.
     Flags(u64, &'static [&'static str]),
+    /// SA's component mask, whose bits [`sa::component_names`] names.
+    Components {
+        /// The bits.
+        mask: u64,
+        /// The record.
+        attribute: u16,
+    },
     /// A global identifier.
     Gid(&'a [u8; 16]),
     /// Bytes from the wire that are meant as text. They may hold anything but NUL.
@@ -40,6 +48,7 @@ impl Value<'_> {
             Self::Decimal(value, _)
             | Self::Hex(value, _)
             | Self::Named(value, _)
+            | Self::Components { mask: value, .. }
             | Self::Flags(value, _) => Some(value),
             _ => None,
         }
@@ -72,6 +81,7 @@ impl fmt::Display for Value<'_> {
             Self::Hex(value, width) => write_hex(f, value, width),
             Self::Named(value, Some(name)) => write!(f, "{value} ({name})"),
             Self::Flags(value, names) => write_flags(f, value, names),
+            Self::Components { mask, attribute } => write_components(f, mask, attribute),
             Self::Gid(gid) => write!(f, "{}", Ipv6Addr::from(*gid)),
             Self::Text(text) => write!(f, "\"{}\"", Inert(text)),
             Self::Bytes(bytes) => write_bytes(f, bytes),
@@ -96,6 +106,20 @@ fn write_flags(f: &mut fmt::Formatter<'_>, value: u64, names: &[&str]) -> fmt::R
         }
     }
     f.write_str(if any { ")" } else { "" })
+}
+
+fn write_components(f: &mut fmt::Formatter<'_>, mask: u64, attribute: u16) -> fmt::Result {
+    write_hex(f, mask, 64)?;
+    let mut length = 0;
+    for name in sa::component_names(attribute, mask) {
+        f.write_str(if length == 0 { " (" } else { " " })?;
+        length += name.len() + 1;
+        if length > MAX_NAMES_IN_LINE {
+            return f.write_str("...)");
+        }
+        f.write_str(name)?;
+    }
+    f.write_str(if length == 0 { "" } else { ")" })
 }
 
 /// Words of four bytes, up to the last row that is not all zeros.

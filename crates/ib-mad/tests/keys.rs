@@ -108,12 +108,15 @@ fn segments(attribute: u16, record_size: usize, stream: &[u8]) -> Vec<Mad> {
 
 #[test]
 fn keys_are_found_in_every_segment_of_a_table() {
-    // Attribute, record size (the last with a newer peer's padding), and the key's place.
+    // Attribute, record size (a newer peer's may be longer), and the key's place.
     let tables = [
         (0x12, 72, 4..12),
         (0x18, 32, 12..20),
         (0x31, 176, 32..48),
         (0x12, 88, 4..12),
+        // OpenSM announced this size up to 3.3.9.
+        (0x12, 64, 4..12),
+        (0x12, 8, 4..8),
     ];
     for (attribute, size, key) in tables {
         let table = |fill| {

@@ -1,7 +1,6 @@
 //! Conditions that limit what an adapter records.
 
 use ib_mad::{Mad, attribute, class, method, status};
-use ib_wire::Lrh;
 
 use crate::Record;
 use crate::head::mark;
@@ -113,14 +112,14 @@ impl Filter {
             && (!self.errors_only || mad.is_error())
     }
 
-    /// Whether a packet with this header comes from or goes to the LID.
+    /// Whether the source or the destination is the LID.
     #[inline]
-    pub fn passes_lids(&self, lrh: &Lrh) -> bool {
-        meets(self.lid, lrh.source_lid) || meets(self.lid, lrh.destination_lid)
+    pub fn passes_lids(&self, (source, destination): (u16, u16)) -> bool {
+        meets(self.lid, source) || meets(self.lid, destination)
     }
 
     fn passes_record_lids(&self, record: &Record) -> bool {
-        self.lid.is_none() || (record.wire_header()).is_some_and(|it| self.passes_lids(&it.lrh))
+        self.lid.is_none() || record.lids().is_some_and(|lids| self.passes_lids(lids))
     }
 
     fn passes_place(&self, record: &Record) -> bool {

@@ -22,12 +22,12 @@ extern crate alloc;
 
 mod calls;
 mod event;
+mod exchanges;
 mod filter;
 mod flags;
 mod head;
 mod number;
 mod packet;
-mod pairing;
 mod printer;
 mod record;
 mod ring;
@@ -44,12 +44,12 @@ use core::sync::atomic;
 
 pub use calls::MAX_CALL_LEN;
 pub use event::{Cause, Changed, Event, PortChange};
+pub use exchanges::{Answer, Exchanges, Heading, Observed, Request};
 pub use filter::Filter;
 pub use flags::{ParseFlagsError, StatFlags};
 pub use ib_mad::Direction;
 pub use number::NumberError;
 pub use packet::{Arrival, Failure, Origin, Post, WorkRequest};
-pub use pairing::{Outcome, Pairing, Request, Sighting};
 pub use printer::{Debugger, PrintQueue, Printer, Step};
 pub use record::{Kind, Record};
 pub use ring::Cursor;

@@ -8,7 +8,7 @@ use alloc::collections::TryReserveError;
 use alloc::string::String;
 use core::fmt::{self, Write};
 
-use crate::{Cursor, Outcome, Pairing, Record, Sighting, StatFlags, Tracer, text};
+use crate::{Cursor, Exchanges, Observed, Record, StatFlags, Tracer, text};
 
 /// One part in this many of elapsed time may be spent printing.
 const TIME_SHARE: u64 = 20;
@@ -21,8 +21,8 @@ const DRAIN_LIMIT_NS: u64 = 10_000_000_000;
 const TEXT_CAPACITY: usize = 16 * 1024;
 /// Ends each call in the printer's text, which never holds it otherwise.
 const CALL_END: char = '\0';
-/// Requests that one adapter's pairing can follow at once.
-const WAITING_REQUESTS: usize = 512;
+/// Exchanges that the printer keeps for each adapter.
+const EXCHANGES: u16 = 1024;
 /// How soon the printer looks again at a record that was being written.
 const UNFINISHED_RECORD_NS: u64 = 10_000_000;
 
@@ -38,8 +38,8 @@ pub trait Debugger {
     fn print(&mut self, text: &str);
 }
 
-/// When [`Printer::step`] should next be called for an adapter. The least of
-/// several adapters' answers is the most urgent.
+/// When [`Printer::step`] should next be called for an adapter. They sort by urgency,
+/// the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
     /// At once.
@@ -56,8 +56,8 @@ pub enum Step {
 #[derive(Debug)]
 pub struct PrintQueue {
     cursor: Cursor,
-    pairing: Pairing,
-    /// Taken from the ring, and waiting behind news of what happened before it.
+    exchanges: Exchanges,
+    /// Taken from the ring, and held while what happened before it is printed.
     record: Record,
     holds_record: bool,
     lost: u64,
@@ -68,7 +68,7 @@ impl PrintQueue {
     pub fn new(tracer: &Tracer) -> Result<Self, TryReserveError> {
         Ok(Self {
             cursor: tracer.cursor_at_start(),
-            pairing: Pairing::new(WAITING_REQUESTS)?,
+            exchanges: Exchanges::new(EXCHANGES)?,
             record: Record::default(),
             holds_record: false,
             lost: 0,
@@ -80,13 +80,12 @@ impl PrintQueue {
         core::mem::take(&mut self.lost)
     }
 
-    /// Reports a loss. Replies may be among the lost, so pairing starts afresh.
     fn write_lost(&mut self, tracer: &Tracer, lost: u64, out: &mut dyn Write) -> fmt::Result {
         if lost == 0 {
             return Ok(());
         }
         self.lost += lost;
-        self.pairing.forget();
+        self.exchanges.gap();
         text::write_lost(out, tracer.slot(), lost)
     }
 
@@ -109,25 +108,22 @@ impl PrintQueue {
             return write_report(tracer, out).map(|()| true);
         }
         // Under overload there is a loss before every record. Both go out
-        // together, or the news of losses would leave no time for records.
+        // together, or the lines about losses would leave no time for records.
         let has_record = self.take_record(tracer);
         let lost = tracer.ring().take_unprinted();
         self.write_lost(tracer, lost, out)?;
-        let time_ns = if has_record {
-            self.record.origin().uptime_ns
-        } else {
-            now_ns
-        };
-        let is_cut_short = if has_record {
-            self.record.follows_gap()
-        } else {
-            tracer.has_gap()
-        };
-        if is_cut_short {
-            self.pairing.forget();
+        // The cursor also passes over records that were made for others, and may be replies.
+        if self.cursor.take_lost() != 0 || (!has_record && tracer.has_gap()) {
+            self.exchanges.gap();
         }
-        if let Some(request) = self.pairing.pop_unanswered(time_ns) {
-            text::write_unanswered(out, &request)?;
+        match has_record {
+            true => self.exchanges.advance_to(&self.record),
+            // A record that is still being written may be a reply.
+            false if self.cursor.position() <= tracer.recorded() => {}
+            false => self.exchanges.advance(now_ns),
+        }
+        if let Some((outcome, exchange)) = self.exchanges.pop_overdue() {
+            text::write_verdict(out, outcome, exchange)?;
             return Ok(true);
         }
         if has_record {
@@ -140,25 +136,25 @@ impl PrintQueue {
     fn write_record(&mut self, out: &mut dyn Write) -> fmt::Result {
         let record = &self.record;
         let mut flags = record.origin().flags;
-        let outcome = match record.mad() {
-            Some(mad) if flags.contains(StatFlags::PAIR) => {
-                self.pairing.observe(&Sighting::of(record), mad)
-            }
-            _ => Outcome::Unrelated,
-        };
+        let (mut observed, mut written) = (Observed::default(), Ok(()));
+        if flags.contains(StatFlags::PAIR) {
+            observed = self.exchanges.observe(record, &mut |outcome, exchange| {
+                written = text::write_evicted(out, outcome, exchange);
+            });
+        } else {
+            self.exchanges.gap();
+        }
         if flags.contains(StatFlags::SYNC) {
             // All but the pairing was printed when the record was made.
             flags = StatFlags::empty();
         }
-        let answered = match &outcome {
-            Outcome::Answered(request) => Some(request),
-            Outcome::Displaced(request) => {
-                text::write_displaced(out, request)?;
-                None
-            }
-            _ => None,
-        };
-        text::write_record(out, record, flags, record.keys(), answered)
+        written.and(text::write_record(
+            out,
+            record,
+            flags,
+            record.keys(),
+            observed.answer,
+        ))
     }
 }
 
@@ -213,7 +209,7 @@ impl Printer {
     }
 
     /// Makes at most one debugger call. Call it for each adapter in turn, and
-    /// then do as the least of the answers says.
+    /// then act on the most urgent [`Step`].
     pub fn step(
         &mut self,
         tracer: &Tracer,
@@ -230,7 +226,7 @@ impl Printer {
             if queue.cursor.position() <= tracer.recorded() {
                 return Step::IdleFor(UNFINISHED_RECORD_NS);
             }
-            let deadline_ns = queue.pairing.next_deadline_ns();
+            let deadline_ns = queue.exchanges.next_deadline_ns();
             return deadline_ns.map_or(Step::Idle, |at| Step::IdleFor(at.saturating_sub(now_ns)));
         }
         self.call(debugger);
@@ -238,7 +234,7 @@ impl Printer {
     }
 
     /// Prints all that is left for an adapter that is going away, without
-    /// resting, and reports the requests that still wait. After ten seconds it
+    /// resting, and reports the requests that are overdue. After ten seconds it
     /// counts the remaining records as lost.
     pub fn drain(&mut self, tracer: &Tracer, queue: &mut PrintQueue, debugger: &mut impl Debugger) {
         let deadline_ns = debugger.uptime_ns().saturating_add(DRAIN_LIMIT_NS);
@@ -249,7 +245,7 @@ impl Printer {
             if debugger.uptime_ns() >= deadline_ns {
                 break;
             }
-            if !self.refill(tracer, queue, u64::MAX) {
+            if !self.refill(tracer, queue, debugger.uptime_ns()) {
                 return;
             }
         }

@@ -309,6 +309,13 @@ impl Record {
         }
     }
 
+    /// The source and the destination LID of [`Self::wire_header`].
+    #[inline(never)]
+    pub fn lids(&self) -> Option<(u16, u16)> {
+        let lrh = self.wire_header()?.lrh;
+        Some((lrh.source_lid, lrh.destination_lid))
+    }
+
     /// The headers as on the wire. A sent packet's source LID includes the base
     /// LID, which the card adds. For a received packet, what the CQE lacks has
     /// its usual value: PSN 0, the QP's lane and Q_Key, the port's own LID.

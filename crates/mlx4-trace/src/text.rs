@@ -2,10 +2,11 @@
 
 use core::fmt::{self, Display, Write};
 
-use ib_mad::Keys;
+use ib_mad::exchange::{Exchange, Outcome};
+use ib_mad::{Keys, Mad, PERMISSIVE_LID};
 use ib_wire::{Gid, Grh, UdHeader};
 
-use crate::{Failure, Kind, Record, Request, Sighting, StatFlags, WorkRequest, Wqe};
+use crate::{Answer, Failure, Heading, Kind, Record, Request, StatFlags, WorkRequest, Wqe};
 
 /// Writes one line below a heading.
 macro_rules! line {
@@ -32,13 +33,13 @@ pub fn print_sync(record: &Record, print: &mut dyn FnMut(&str)) {
 }
 
 /// Writes the heading and the blocks that `flags` select, or nothing if the
-/// record has none of them. `answered` is the request that it is the reply to.
+/// record has none of them. `answered` says what it is the reply to.
 pub fn write_record(
     out: &mut dyn Write,
     record: &Record,
     flags: StatFlags,
     keys: Keys,
-    answered: Option<&Request>,
+    answered: Option<Answer>,
 ) -> fmt::Result {
     let blocks = record.head.blocks(flags);
     let kind = record.kind();
@@ -47,12 +48,13 @@ pub fn write_record(
         let time = Seconds(record.origin().uptime_ns);
         return writeln!(out, "mlx4_bus[{slot}] event #{sequence} at {time}: {event}");
     }
-    let failed = matches!(kind, Kind::Failed(_)) && flags.contains(StatFlags::PAIR);
+    let is_error = matches!(kind, Kind::Failed(_)) || record.mad().is_some_and(Mad::is_error);
+    let failed = is_error && flags.contains(StatFlags::PAIR);
     if record.is_hidden() || (blocks.is_empty() && !failed && answered.is_none()) {
         return Ok(());
     }
-    let seen = Sighting::of(record);
-    writeln!(out, "{} {}", Queue(&seen), Event(&seen))?;
+    let heading = Heading::of(record);
+    writeln!(out, "{} {}", Queue(&heading), Moment(&heading))?;
     match kind {
         Kind::Send(request, wqe) => write_send(out, record, &request, wqe, blocks)?,
         Kind::Receive(arrival, _) => {
@@ -66,14 +68,17 @@ pub fn write_record(
         Kind::Failed(failure) => line!(out, "{failure}"),
         Kind::Event(_) => {}
     }
-    if blocks.contains(StatFlags::MAD) {
+    if blocks.contains(StatFlags::MAD) || (failed && answered.is_none() && record.mad().is_some()) {
         line!(out, "{}", Contents(record));
     }
-    if let Some(request) = answered {
-        let micros = request.round_trip_ns(&seen) / 1000;
-        write!(out, "\t reply to #{} after {micros} us", request.first.id)?;
-        if request.tries > 1 {
-            write!(out, " ({} tries)", request.tries)?;
+    if let Some(answer) = answered {
+        let micros = answer.round_trip_ns / 1000;
+        write!(out, "\t reply to #{} after {micros} us", answer.request)?;
+        if answer.tries > 1 {
+            write!(out, " ({} tries)", answer.tries)?;
+        }
+        if answer.is_late {
+            out.write_str(" (late)")?;
         }
         if !blocks.contains(StatFlags::MAD) {
             write!(out, ": {}", Contents(record))?;
@@ -86,27 +91,75 @@ pub fn write_record(
     Ok(())
 }
 
-/// Writes the line for a request that got no reply.
-pub fn write_unanswered(out: &mut dyn Write, request: &Request) -> fmt::Result {
-    write_fate(out, "unanswered", request)
+/// Writes the line for an exchange that is unanswered or incomplete, and nothing for any other.
+pub fn write_verdict(
+    out: &mut dyn Write,
+    outcome: Outcome,
+    exchange: &Exchange<Request>,
+) -> fmt::Result {
+    match (outcome, exchange.transfer()) {
+        (Outcome::Incomplete, Some(transfer)) => {
+            write_request(out, &format_args!("incomplete {transfer}"), exchange)
+        }
+        (Outcome::Unanswered, _) => write_request(out, &"unanswered", exchange),
+        _ => Ok(()),
+    }
 }
 
-/// Writes the line for a request that pairing had no room to keep.
-pub fn write_displaced(out: &mut dyn Write, request: &Request) -> fmt::Result {
-    write_fate(out, "too many requests wait, not following", request)
+/// Writes the line for an exchange that had to make room for another.
+pub(crate) fn write_evicted(
+    out: &mut dyn Write,
+    outcome: Outcome,
+    exchange: &Exchange<Request>,
+) -> fmt::Result {
+    match outcome {
+        Outcome::Undecided => {
+            write_request(out, &"too many requests wait, not following", exchange)
+        }
+        _ => write_verdict(out, outcome, exchange),
+    }
 }
 
-fn write_fate(out: &mut dyn Write, fate: &str, request: &Request) -> fmt::Result {
-    let (seen, tries) = (&request.first, request.tries);
+fn write_request(
+    out: &mut dyn Write,
+    verdict: &dyn Display,
+    exchange: &Exchange<Request>,
+) -> fmt::Result {
+    let (request, tries) = (&exchange.request, exchange.tries());
     writeln!(
         out,
-        "{} {fate}: {}, lid {:04x}, {tries} {}: {}",
-        Queue(seen),
-        Event(seen),
-        seen.peer_lid,
+        "{} {verdict}: {}, lid {:04x}, {tries} {}: {}",
+        Queue(&request.heading),
+        Moment(&request.heading),
+        request.peer_lid(),
         if tries == 1 { "try" } else { "tries" },
-        request.mad().summary()
+        request.heading.summary(&request.mad, request.lids)
     )
+}
+
+/// A sentence for each cause of undecided requests, given how many there are of each.
+pub fn undecided(without_replies: u64, others: u64) -> impl Iterator<Item = impl Display> {
+    let causes = [
+        (
+            without_replies,
+            "replies were not recorded (the flags lacked `recv`, or a filter hid them)",
+        ),
+        (
+            others,
+            "records were lost, too many requests waited, or the recording ended too soon",
+        ),
+    ];
+    causes
+        .into_iter()
+        .filter(|&(count, _)| count > 0)
+        .map(|(count, cause)| {
+            let requests = if count == 1 {
+                "request is"
+            } else {
+                "requests are"
+            };
+            fmt::from_fn(move |f| write!(f, "{count} {requests} undecided: {cause}"))
+        })
 }
 
 /// Writes the line that accounts for records that were overwritten unread.
@@ -120,12 +173,17 @@ pub(crate) fn write_brief(out: &mut dyn Write, record: &Record) -> fmt::Result {
         let time = Seconds(record.origin().uptime_ns);
         return writeln!(out, "\t event #{} at {time}: {event}", record.sequence());
     }
-    let seen = Sighting::of(record);
-    let Sighting { port, qp, .. } = seen;
-    write!(out, "\t port {port} QP{qp} {}", Event(&seen))?;
+    let heading = Heading::of(record);
+    let Heading { port, qp, .. } = heading;
+    write!(out, "\t port {port} QP{qp} {}", Moment(&heading))?;
     match record.kind() {
         Kind::Failed(failure) => writeln!(out, ": {failure}"),
-        _ => writeln!(out, ", lid {:04x}: {}", seen.peer_lid, Contents(record)),
+        _ => writeln!(
+            out,
+            ", lid {:04x}: {}",
+            record.peer_lid().unwrap_or(0),
+            Contents(record)
+        ),
     }
 }
 
@@ -277,22 +335,27 @@ fn write_hex(out: &mut dyn Write, bytes: &[u8]) -> fmt::Result {
 }
 
 /// `mlx4_bus[0] port 1 QP1`
-struct Queue<'a>(&'a Sighting);
+struct Queue<'a>(&'a Heading);
 
 impl Display for Queue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Sighting { slot, port, qp, .. } = self.0;
+        let Heading { slot, port, qp, .. } = self.0;
         write!(f, "mlx4_bus[{slot}] port {port} QP{qp}")
     }
 }
 
 /// `send #17 at 12.345678`
-struct Event<'a>(&'a Sighting);
+struct Moment<'a>(&'a Heading);
 
-impl Display for Event<'_> {
+impl Display for Moment<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = self.0.direction.map_or("packet", |way| way.name());
-        write!(f, "{verb} #{} at {}", self.0.id, Seconds(self.0.time_ns))
+        let verb = self.0.direction.name();
+        write!(
+            f,
+            "{verb} #{} at {}",
+            self.0.sequence,
+            Seconds(self.0.uptime_ns)
+        )
     }
 }
 
@@ -311,9 +374,14 @@ struct Contents<'a>(&'a Record);
 
 impl Display for Contents<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.mad(), self.0.payload().len()) {
-            (Some(mad), Record::MAX_PAYLOAD) => mad.summary().fmt(f),
-            (Some(mad), len) => write!(f, "{} (only {len} bytes)", mad.summary()),
+        let lids = self.0.lids().unwrap_or((PERMISSIVE_LID, PERMISSIVE_LID));
+        let summary = self
+            .0
+            .mad()
+            .map(|mad| Heading::of(self.0).summary(mad, lids));
+        match (summary, self.0.payload().len()) {
+            (Some(summary), Record::MAX_PAYLOAD) => summary.fmt(f),
+            (Some(summary), len) => write!(f, "{summary} (only {len} bytes)"),
             (None, len) => write!(f, "not a MAD: only {len} bytes"),
         }
     }

@@ -1,4 +1,4 @@
-//! `mlx4ctl decode` beside `tshark -r`, each printing one line a packet.
+//! `mlx4ctl decode` beside `tshark`, as text and as JSON.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -19,29 +19,79 @@ struct Cost {
     peak_mebibytes: f64,
 }
 
+/// The size at which memory is judged.
+const MANY: u64 = 2_000_000;
+/// `tshark -T ek` would need many minutes for each run of the larger size.
+const FEWER: u64 = 200_000;
+const MAX_MEBIBYTES: f64 = 20.0;
+
+impl Cost {
+    fn describe(&self) -> String {
+        format!(
+            "{:.2} s, {:.0} MiB",
+            self.processor_seconds, self.peak_mebibytes
+        )
+    }
+}
+
 pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
     let capture = scratch.join("decode.pcap");
-    let row = |packets: u64| {
-        write_capture(&capture, packets)?;
-        let ours = median_cost(built("mlx4ctl")?.arg("decode").arg(&capture), packets)?;
-        let tshark = median_cost(tool("tshark").arg("-r").arg(&capture), packets)?;
-        let speedup = tshark.processor_seconds / ours.processor_seconds;
-        let describe = |cost: &Cost| {
-            format!(
-                "{:.2} s, {:.0} MiB",
-                cost.processor_seconds, cost.peak_mebibytes
-            )
-        };
-        Ok(Row {
-            measure: format!("`mlx4ctl decode`, {packets} packets"),
-            result: describe(&ours),
-            baseline: format!("`tshark -r`: {}", describe(&tshark)),
+    let decode = |options: &[&str], lines| {
+        median_cost(
+            built("mlx4ctl")?.arg("decode").args(options).arg(&capture),
+            lines,
+        )
+    };
+    let tshark = || {
+        let mut command = tool("tshark");
+        command.arg("-r").arg(&capture);
+        command
+    };
+    let row = |name: &str, packets: u64, ours: &Cost, baseline: &str, theirs: &Cost| {
+        let speedup = theirs.processor_seconds / ours.processor_seconds;
+        Row {
+            measure: format!("`mlx4ctl {name}`, {packets} packets"),
+            result: ours.describe(),
+            baseline: format!("`{baseline}`: {}", theirs.describe()),
             ratio: format!("{} faster", times(speedup)),
             target: "At least 20x; under 20 MiB",
-            met: speedup >= 20.0 && ours.peak_mebibytes < 20.0,
-        })
+            met: speedup >= 20.0 && ours.peak_mebibytes < MAX_MEBIBYTES,
+        }
     };
-    [200_000, 2_000_000].into_iter().map(row).collect()
+    let mut rows = Vec::new();
+    for packets in [FEWER, MANY] {
+        write_capture(&capture, packets)?;
+        rows.push(row(
+            "decode",
+            packets,
+            &decode(&[], packets)?,
+            "tshark -r",
+            &median_cost(&mut tshark(), packets)?,
+        ));
+        if packets == FEWER {
+            // It prints an index line before each packet's.
+            let theirs = cost(tshark().args(["-T", "ek"]), 2 * packets)?;
+            rows.push(row(
+                "decode --json",
+                packets,
+                &decode(&["--json"], packets)?,
+                "tshark -T ek",
+                &theirs,
+            ));
+        }
+    }
+    for (options, lines) in [(&["--json"][..], MANY), (&["--summary", "--json"], 1)] {
+        let ours = decode(options, lines)?;
+        rows.push(Row {
+            measure: format!("`mlx4ctl decode {}`, {MANY} packets", options.join(" ")),
+            result: ours.describe(),
+            baseline: String::new(),
+            ratio: String::new(),
+            target: "Under 20 MiB",
+            met: ours.peak_mebibytes < MAX_MEBIBYTES,
+        });
+    }
+    Ok(rows)
 }
 
 /// Repeats the packets of a recorded sweep.
@@ -65,15 +115,15 @@ fn write_capture(path: &Path, packets: u64) -> Result<()> {
     Ok(file.into_inner()?.sync_all()?)
 }
 
-fn median_cost(command: &mut Command, packets: u64) -> Result<Cost> {
-    let mut run = || cost(command, packets);
+fn median_cost(command: &mut Command, expected_lines: u64) -> Result<Cost> {
+    let mut run = || cost(command, expected_lines);
     let mut costs = [run()?, run()?, run()?];
     costs.sort_by(|a, b| a.processor_seconds.total_cmp(&b.processor_seconds));
     let [_, median, _] = costs;
     Ok(median)
 }
 
-fn cost(command: &mut Command, packets: u64) -> Result<Cost> {
+fn cost(command: &mut Command, expected_lines: u64) -> Result<Cost> {
     let mut child = (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn())
         .with_context(|| format!("cannot run {:?}", command.get_program()))?;
     let lines = count_lines(child.stdout.take().context("no pipe")?)?;
@@ -81,8 +131,8 @@ fn cost(command: &mut Command, packets: u64) -> Result<Cost> {
     ensure!(ended.status.success(), "{command:?}: {}", ended.status);
     // A line of column headings is allowed for.
     ensure!(
-        (packets..=packets + 1).contains(&lines),
-        "{command:?} printed {lines} lines for {packets} packets"
+        (expected_lines..=expected_lines + 1).contains(&lines),
+        "{command:?} printed {lines} lines, not {expected_lines}"
     );
     Ok(Cost {
         processor_seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),

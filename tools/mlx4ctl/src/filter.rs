@@ -12,13 +12,13 @@ use crate::{device, number, output};
 #[derive(clap::Args)]
 #[command(after_help = "\
 The conditions given, with --port, replace the adapter's filter; a packet must meet them all.
-The filter holds for the debugger, ETW, `trace` and `capture`, until the adapter restarts.
+The filter holds for the debugger, ETW, `trace` and `capture`, until the device is restarted.
 
 Examples:
   mlx4ctl filter                                     Show each adapter's filter
   mlx4ctl filter --port 1 --qp 0                     Subnet management on port 1
   mlx4ctl filter --class SubnAdm --attribute PathRecord
-  mlx4ctl filter --errors                            Failed sends, and MADs with a status
+  mlx4ctl filter --errors                            Failed sends, statuses, rejects and aborts
   mlx4ctl filter --clear")]
 pub struct Args {
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct Conditions {
     /// Only packets to or from this LID
     #[arg(long, value_parser = number::parse::<u16>)]
     lid: Option<u16>,
-    /// Only failed sends, and MADs whose status is not 0
+    /// Only failed sends, MADs whose status is not 0, CM rejects and aborted transfers
     #[arg(long, visible_alias = "errors-only")]
     errors: bool,
 }

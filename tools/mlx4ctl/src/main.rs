@@ -11,6 +11,8 @@ mod fabric;
 mod filter;
 mod finding;
 mod flags;
+#[allow(dead_code)]
+mod notes;
 mod number;
 mod output;
 mod perf;

@@ -24,7 +24,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Selection {
     /// Take what the ring holds now, and exit
     #[arg(long, conflicts_with = "command")]
-    ring: bool,
+    pub ring: bool,
     /// Stop after this many packets
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,

@@ -8,7 +8,8 @@ use std::io::Write;
 use anstyle::Style;
 use anyhow::Result;
 use ib_mad::Keys;
-use mlx4_trace::{Changed, Kind, Outcome, Pairing, Record, Request, Sighting, StatFlags, text};
+use ib_mad::exchange::{Exchange, Outcome};
+use mlx4_trace::{Exchanges, Heading, Kind, Observed, Record, Request, StatFlags, text};
 use serde_json::{Map, Value, json};
 
 use crate::cli::Global;
@@ -16,8 +17,8 @@ use crate::records::{Event, Selection, Source};
 use crate::table::{BAD, HEADING, WARNING};
 use crate::{decode, output, stop};
 
-/// Requests of one adapter that are followed at once.
-const WAITING_REQUESTS: usize = 4096;
+/// Exchanges that are kept for each adapter.
+const EXCHANGES: u16 = 8192;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,63 +44,88 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         json: global.json,
         keys: global.keys(),
         flags: args.show | StatFlags::RECV | StatFlags::PAIR,
+        is_live: !args.records.ring,
         pending: Vec::new(),
+        without_replies: 0,
+        undecided: 0,
     };
     let mut adapters = BTreeMap::new();
-    source.read(&mut |adapter, event| {
-        let pairing = match adapters.entry(adapter) {
+    let result = source.read(&mut |adapter, event| {
+        let exchanges = match adapters.entry(adapter) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Pairing::new(WAITING_REQUESTS)?),
+            Entry::Vacant(new) => new.insert(Exchanges::new(EXCHANGES)?),
         };
-        printer.print(adapter, pairing, event)
-    })
+        printer.print(adapter, exchanges, event)
+    });
+    text::undecided(printer.without_replies, printer.undecided).for_each(output::warn);
+    result
 }
 
 struct Printer {
     json: bool,
     keys: Keys,
     flags: StatFlags,
+    /// Otherwise verdicts wait for the end, by when every late reply and slow retry is known.
+    is_live: bool,
     /// What has been printed since the last pause.
     pending: Vec<u8>,
+    /// Requests that are undecided because replies were not recorded, and for other causes.
+    without_replies: u64,
+    undecided: u64,
 }
 
 impl Printer {
-    fn print(&mut self, adapter: u32, pairing: &mut Pairing, event: Event<'_>) -> Result<()> {
+    fn print(&mut self, adapter: u32, exchanges: &mut Exchanges, event: Event<'_>) -> Result<()> {
         match event {
             Event::Record(record) => {
-                self.overdue(adapter, pairing, record.origin().uptime_ns)?;
-                match record
-                    .mad()
-                    .map(|mad| pairing.observe(&Sighting::of(record), mad))
-                {
-                    Some(Outcome::Answered(request)) => {
-                        self.record(adapter, record, Some(&request))
-                    }
-                    _ => self.record(adapter, record, None),
-                }
+                exchanges.advance_to(record);
+                self.overdue(adapter, exchanges)?;
+                let mut evicted = Ok(());
+                let observed = exchanges.observe(record, &mut |outcome, exchange| {
+                    evicted = self.verdict(adapter, outcome, exchange);
+                });
+                evicted.and_then(|()| self.record(adapter, record, &observed))
             }
             Event::Lost(records) => {
-                pairing.forget();
+                exchanges.gap();
                 self.lost(adapter, records)
             }
-            Event::CaughtUp(uptime_ns) => self.overdue(adapter, pairing, uptime_ns),
+            Event::CaughtUp(u64::MAX) => {
+                while let Some((outcome, exchange)) = exchanges.pop_at_end() {
+                    self.verdict(adapter, outcome, exchange)?;
+                }
+                Ok(())
+            }
+            Event::CaughtUp(uptime_ns) => {
+                exchanges.advance(uptime_ns);
+                self.overdue(adapter, exchanges)
+            }
             Event::Pause => Ok(anstream::stdout().write_all(&std::mem::take(&mut self.pending))?),
         }
     }
 
-    fn record(&mut self, adapter: u32, record: &Record, answered: Option<&Request>) -> Result<()> {
+    fn record(&mut self, adapter: u32, record: &Record, observed: &Observed) -> Result<()> {
         if record.is_hidden() {
             return Ok(());
         }
         if self.json {
             let mut object = record_json(adapter, record, self.keys);
-            if let Some(request) = answered {
-                let round_trip_ns = request.round_trip_ns(&Sighting::of(record));
+            if let Some(answer) = observed.answer {
                 extend(
                     &mut object,
-                    json!({ "request_sequence": request.first.id, "round_trip_ns": round_trip_ns }),
+                    json!({ "request_sequence": answer.request, "round_trip_ns": answer.round_trip_ns }),
                 );
             }
+            let marks = [
+                ("late", observed.answer.is_some_and(|answer| answer.is_late)),
+                ("retry", observed.is_retry),
+            ];
+            object.extend(
+                marks
+                    .into_iter()
+                    .filter(|mark| mark.1)
+                    .map(|(key, _)| (key.into(), true.into())),
+            );
             return output::json_line(&mut self.pending, &object);
         }
         let is_error = matches!(record.kind(), Kind::Failed(_))
@@ -107,17 +133,32 @@ impl Printer {
             || record.mad().is_some_and(|mad| mad.is_error());
         let (flags, keys) = (self.flags, self.keys);
         self.text(if is_error { BAD } else { HEADING }, |out| {
-            text::write_record(out, record, flags, keys, answered)
+            text::write_record(out, record, flags, keys, observed.answer)
         })
     }
 
-    fn overdue(&mut self, adapter: u32, pairing: &mut Pairing, uptime_ns: u64) -> Result<()> {
-        while let Some(request) = pairing.pop_unanswered(uptime_ns) {
-            if self.json {
-                output::json_line(&mut self.pending, &unanswered_json(adapter, &request))?;
-            } else {
-                self.text(BAD, |out| text::write_unanswered(out, &request))?;
+    fn overdue(&mut self, adapter: u32, exchanges: &mut Exchanges) -> Result<()> {
+        while self.is_live
+            && let Some((outcome, exchange)) = exchanges.pop_overdue()
+        {
+            self.verdict(adapter, outcome, exchange)?;
+        }
+        Ok(())
+    }
+
+    fn verdict(
+        &mut self,
+        adapter: u32,
+        outcome: Outcome,
+        exchange: &Exchange<Request>,
+    ) -> Result<()> {
+        match outcome {
+            Outcome::Unanswered | Outcome::Incomplete if self.json => {
+                output::json_line(&mut self.pending, &verdict_json(adapter, outcome, exchange))?;
             }
+            Outcome::Undecided if exchange.request.covers_reply => self.undecided += 1,
+            Outcome::Undecided => self.without_replies += 1,
+            _ => self.text(BAD, |out| text::write_verdict(out, outcome, exchange))?,
         }
         Ok(())
     }
@@ -149,49 +190,23 @@ impl Printer {
     }
 }
 
-/// What changed, or why the adapter failed. A value appears only if it changed.
-pub fn event_json(event: &mlx4_trace::Event) -> Value {
-    match event {
-        mlx4_trace::Event::Port(change) => {
-            let changed: Vec<_> = change.changed.names().collect();
-            let mut object = json!({ "event": "port", "port": change.port, "changed": changed });
-            for (bit, key, value) in [
-                (Changed::STATE, "state", json!(change.state.name())),
-                (Changed::LID, "lid", json!(change.lid)),
-                (Changed::MANAGER, "sm_lid", json!(change.sm_lid)),
-            ] {
-                if change.changed.contains(bit) {
-                    object[key] = value;
-                }
-            }
-            object
-        }
-        mlx4_trace::Event::Failed(cause) => {
-            json!({ "event": "adapter_failed", "cause": cause.to_string() })
-        }
-        mlx4_trace::Event::Restarted => json!({ "event": "adapter_restarted" }),
-    }
-}
-
 /// A packet, a failed completion or an event.
 pub fn record_json(adapter: u32, record: &Record, keys: Keys) -> Map<String, Value> {
     if let Some(event) = record.as_event() {
         let mut object = Map::new();
-        extend(&mut object, event_json(&event));
+        extend(&mut object, decode::event_json(&event));
         extend(
             &mut object,
             json!({ "adapter": adapter, "sequence": record.sequence(), "uptime_ns": record.origin().uptime_ns, "unix_time_ns": record.unix_time_ns() }),
         );
         return object;
     }
-    let mut object = record
-        .mad()
-        .map(|mad| decode::mad_json(mad, keys))
+    let heading = Heading::of(record);
+    let summary = (record.mad().zip(record.lids())).map(|(mad, lids)| heading.summary(mad, lids));
+    let mut object = summary
+        .map(|summary| decode::summary_json(summary, keys))
         .unwrap_or_default();
-    extend(
-        &mut object,
-        sighting_json("packet", adapter, &Sighting::of(record)),
-    );
+    extend(&mut object, heading_json("packet", adapter, &heading));
     extend(
         &mut object,
         json!({ "unix_time_ns": record.unix_time_ns() }),
@@ -212,27 +227,42 @@ pub fn record_json(adapter: u32, record: &Record, keys: Keys) -> Map<String, Val
     object
 }
 
-fn unanswered_json(adapter: u32, request: &Request) -> Map<String, Value> {
-    let mut object = decode::mad_json(&request.mad(), Keys::Masked);
-    // Pairing keeps only the header and the route.
+fn verdict_json(
+    adapter: u32,
+    outcome: Outcome,
+    exchange: &Exchange<Request>,
+) -> Map<String, Value> {
+    let request = &exchange.request;
+    let mut object = decode::summary_json(
+        request.heading.summary(&request.mad, request.lids),
+        Keys::Masked,
+    );
     object.retain(|key, _| !matches!(key.as_str(), "header" | "data" | "records"));
     extend(
         &mut object,
-        sighting_json("unanswered", adapter, &request.first),
+        heading_json(outcome.name(), adapter, &request.heading),
     );
-    extend(&mut object, json!({ "tries": request.tries }));
+    let mut more =
+        json!({ "tries": exchange.tries(), "slid": request.lids.0, "dlid": request.lids.1 });
+    if let Some(transfer) = exchange
+        .transfer()
+        .filter(|_| outcome == Outcome::Incomplete)
+    {
+        decode::add_transfer(&mut more, transfer);
+    }
+    extend(&mut object, more);
     object
 }
 
-fn sighting_json(event: &str, adapter: u32, seen: &Sighting) -> Value {
+fn heading_json(event: &str, adapter: u32, heading: &Heading) -> Value {
     json!({
         "event": event,
         "adapter": adapter,
-        "port": seen.port,
-        "qp": seen.qp,
-        "direction": seen.direction.map(|direction| direction.name()),
-        "sequence": seen.id,
-        "uptime_ns": seen.time_ns,
+        "port": heading.port,
+        "qp": heading.qp,
+        "direction": heading.direction.name(),
+        "sequence": heading.sequence,
+        "uptime_ns": heading.uptime_ns,
     })
 }
 

@@ -138,13 +138,14 @@ impl<T> Exchange<T> {
         }
     }
 
-    /// Whether the last try has waited as long as the requester did before it tried again.
+    /// Whether the last try has waited half as long as the requester did before it tried again.
+    /// A requester's timeout is many times the round trip that it expects.
     pub(super) fn has_outwaited_retries(&self, now_ns: u64) -> bool {
         let span_ns = self.last_ns.saturating_sub(self.first_ns);
         let interval_ns = span_ns.checked_div(u64::from(self.tries) - 1).unwrap_or(0);
         interval_ns >= EARLIEST_RETRY_NS
             && self.transfer().is_none()
-            && now_ns.saturating_sub(self.last_ns) >= interval_ns
+            && now_ns.saturating_sub(self.last_ns) >= interval_ns / 2
     }
 
     /// The outcome if nothing more comes. `is_due` says that enough time has passed.

@@ -1,10 +1,11 @@
 //! Subnet administration (SA). Most records are an identifier followed by an SMP attribute.
 
 use super::common::{self, MTUS, RATES};
-use super::headers::SA_ATTRIBUTE_OFFSET;
+use super::headers::{SA_ATTRIBUTE_OFFSET, SA_COMPONENT_MASK};
 use super::{port_info, subnet};
 use crate::schema::{
-    Class, Fields, Names, attribute, bytes, dec, flags, gid, hex, key, named, record, text,
+    Class, Fields, Names, attribute, bytes, components, dec, flags, gid, hex, key, named, record,
+    text,
 };
 
 pub(super) static CLASS: Class = Class {
@@ -12,7 +13,7 @@ pub(super) static CLASS: Class = Class {
     header: &[
         key("SM_Key", 288, 64),
         dec("AttributeOffset", SA_ATTRIBUTE_OFFSET, 16),
-        hex("ComponentMask", 384, 64),
+        components("ComponentMask", SA_COMPONENT_MASK),
     ],
     data: (56, 256),
     attributes: &[

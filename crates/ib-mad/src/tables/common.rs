@@ -33,6 +33,8 @@ pub(super) const RATES: Names = &[
     (20, "50 Gb/s"),
     (21, "400 Gb/s"),
     (22, "600 Gb/s"),
+    (23, "800 Gb/s"),
+    (24, "1200 Gb/s"),
 ];
 
 pub(super) const CLASS_PORT_INFO: Attribute = attribute(0x01, "ClassPortInfo", CLASS_PORT);

@@ -1,6 +1,7 @@
 //! Communication management (CM).
 
 use super::common::{self, MTUS, RATES};
+use crate::attribute;
 use crate::schema::{Class, FieldSpec, Fields, Names, attribute, bytes, dec, gid, hex, named};
 
 pub(super) static CLASS: Class = Class {
@@ -16,8 +17,8 @@ pub(super) static CLASS: Class = Class {
         attribute(0x14, "ReadyToUse", CONFIRMATION),
         attribute(0x15, "DisconnectRequest", DISCONNECT),
         attribute(0x16, "DisconnectReply", CONFIRMATION),
-        attribute(0x17, "ServiceIDResReq", &[]),
-        attribute(0x18, "ServiceIDResReqResp", &[]),
+        attribute(0x17, "ServiceIDResReq", SERVICE_REQUEST),
+        attribute(0x18, "ServiceIDResReqResp", SERVICE_REPLY),
         attribute(0x19, "LoadAlternatePath", &[]),
         attribute(0x1a, "AlternatePathResponse", &[]),
         attribute(0x1b, "SuggestAlternatePath", &[]),
@@ -29,9 +30,9 @@ pub(super) static CLASS: Class = Class {
 const TRANSPORTS: Names = &[(0, "RC"), (1, "UC"), (2, "RD")];
 const MESSAGES: Names = &[(0, "ConnectRequest"), (1, "ConnectReply")];
 
-/// The reasons that are met in practice.
 const REJECT_REASONS: Names = &[
     (1, "no QP available"),
+    (2, "no EEC available"),
     (3, "no resources available"),
     (4, "timeout"),
     (5, "unsupported request"),
@@ -40,9 +41,19 @@ const REJECT_REASONS: Names = &[
     (8, "invalid service ID"),
     (9, "invalid transport service type"),
     (10, "stale connection"),
+    (11, "RDC does not exist"),
     (12, "primary remote port GID rejected"),
     (13, "primary remote port LID rejected"),
     (14, "invalid primary SL"),
+    (15, "invalid primary traffic class"),
+    (16, "invalid primary hop limit"),
+    (17, "invalid primary packet rate"),
+    (18, "alternate remote port GID rejected"),
+    (19, "alternate remote port LID rejected"),
+    (20, "invalid alternate SL"),
+    (21, "invalid alternate traffic class"),
+    (22, "invalid alternate hop limit"),
+    (23, "invalid alternate packet rate"),
     (24, "port and CM redirection"),
     (25, "port redirection"),
     (26, "invalid path MTU"),
@@ -51,6 +62,48 @@ const REJECT_REASONS: Names = &[
     (29, "RNR retry count reject"),
     (30, "duplicate local communication ID"),
     (31, "unsupported class version"),
+    (32, "invalid primary flow label"),
+    (33, "invalid alternate flow label"),
+    (35, "unsupported vendor option"),
+];
+
+const SERVICE_STATUSES: Names = &[
+    (0, "valid"),
+    (1, "unsupported service ID"),
+    (2, "rejected"),
+    (3, "no QP available"),
+    (4, "redirected"),
+    (5, "unsupported class version"),
+];
+
+const REASON: FieldSpec = named("Reason", 80, 16, REJECT_REASONS);
+const SERVICE_STATUS: FieldSpec = named("Status", 32, 8, SERVICE_STATUSES);
+
+/// The field in which a message says why it refuses.
+pub(crate) fn reason(message: u16) -> Option<&'static FieldSpec> {
+    match message {
+        attribute::CONNECT_REJECT => Some(&REASON),
+        attribute::SERVICE_ID_REPLY => Some(&SERVICE_STATUS),
+        _ => None,
+    }
+}
+
+const SERVICE_REQUEST: Fields = &[
+    hex("RequestID", 0, 32),
+    hex("P_Key", 32, 16),
+    hex("ServiceID", 64, 64),
+    bytes("PrivateData", 128, 1728),
+];
+
+const SERVICE_REPLY: Fields = &[
+    hex("RequestID", 0, 32),
+    SERVICE_STATUS,
+    dec("AdditionalInfoLength", 40, 8),
+    hex("QPN", 64, 24),
+    hex("ServiceID", 96, 64),
+    hex("Q_Key", 160, 32),
+    bytes("AdditionalInfo", 192, 576),
+    bytes("PrivateData", 768, 1088),
 ];
 
 const LOCAL_ID: FieldSpec = hex("LocalCommID", 0, 32);
@@ -77,7 +130,7 @@ const REJECT: Fields = &[
     REMOTE_ID,
     named("MessageREJected", 64, 2, MESSAGES),
     dec("RejectInfoLength", 72, 7),
-    named("Reason", 80, 16, REJECT_REASONS),
+    REASON,
     bytes("ARI", 96, 576),
     bytes("PrivateData", 672, 1184),
 ];

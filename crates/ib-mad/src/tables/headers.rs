@@ -5,9 +5,13 @@ use crate::schema::{FieldSpec, Fields, Group, Names, bytes, dec, flags, named};
 
 /// The size of an SA record, in units of eight bytes.
 pub(crate) const SA_ATTRIBUTE_OFFSET: u16 = 352;
+pub(crate) const SA_COMPONENT_MASK: u16 = 384;
 
-/// Stands for an attribute whose layout is unknown. It is cut to the class's data.
-pub(crate) const UNKNOWN_DATA: Fields = &[bytes("Data", 0, 2048)];
+/// The longest record of an SA table that is decoded.
+pub const MAX_RECORD: usize = 4096;
+
+/// Stands for an attribute whose layout is unknown. It is cut to the class's data, or to a record.
+pub(crate) const UNKNOWN_DATA: Fields = &[bytes("Data", 0, 8 * MAX_RECORD as u16)];
 
 pub(crate) const RMPP_TYPES: Names = &[(1, "Data"), (2, "Ack"), (3, "Stop"), (4, "Abort")];
 

@@ -3,7 +3,7 @@
 
 mod administration;
 mod common;
-mod communication;
+pub(crate) mod communication;
 mod congestion;
 pub(crate) mod headers;
 pub(crate) mod notice;

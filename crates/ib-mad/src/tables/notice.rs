@@ -75,6 +75,8 @@ const LOCAL_CHANGES: &[&str] = &[
     "LinkWidthEnabled",
     "LinkSpeedEnabled",
     "SMPriority",
+    "HierarchyInfo",
+    "CapabilityMask2",
 ];
 
 const LOCAL_CHANGE: Fields = &[

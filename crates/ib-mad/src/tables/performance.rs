@@ -25,7 +25,7 @@ pub(super) static CLASS: Class = Class {
         attribute(0x1c, "PortVLXmitWaitCounters", &[]),
         attribute(0x1d, "PortCountersExtended", EXTENDED),
         attribute(0x1e, "PortSamplesResultExtended", &[]),
-        attribute(0x1f, "PortExtendedSpeedsCounters", &[]),
+        attribute(0x1f, "PortExtendedSpeedsCounters", EXTENDED_SPEEDS),
         attribute(0x30, "SwPortVLCongestion", &[]),
         attribute(0x31, "PortRcvConCtrl", &[]),
         attribute(0x32, "PortSLRcvFECN", &[]),
@@ -97,6 +97,17 @@ const EXTENDED: Fields = &[
     dec("VL15Dropped", 1280, 64),
     dec("PortXmitWait", 1344, 64),
     dec("QP1Dropped", 1408, 64),
+];
+
+/// Without Reed-Solomon correction, which no FDR link has.
+const EXTENDED_SPEEDS: Fields = &[
+    PORT_SELECT,
+    hex("CounterSelect", 64, 64),
+    dec("SyncHeaderErrorCounter", 128, 16),
+    dec("UnknownBlockCounter", 144, 16),
+    list("ErrorDetectionCounterLane", 160, 12, 16, Decimal),
+    list("FECCorrectableBlockCounterLane", 352, 12, 32, Decimal),
+    list("FECUncorrectableBlockCounterLane", 736, 12, 32, Decimal),
 ];
 
 const RECEIVE_ERRORS: Fields = &[

@@ -69,8 +69,8 @@ fn a_request_that_is_not_due_when_the_observer_stops_is_undecided() {
         (&[0], 1999, Outcome::Undecided),
         (&[0], 2000, Outcome::Unanswered),
         // The requester itself waits only 200 ms.
-        (&[0, 200], 399, Outcome::Undecided),
-        (&[0, 200], 400, Outcome::Unanswered),
+        (&[0, 200], 299, Outcome::Undecided),
+        (&[0, 200], 300, Outcome::Unanswered),
     ];
     for (tries, end, expected) in cases {
         let mut tracker = Tracker::new(16).unwrap();

@@ -1,3 +1,4 @@
+use ib_mad::exchange::TIMEOUT_NS;
 use ib_mad::{attribute, class, method};
 use mlx4_trace::Filter;
 use proptest::prelude::*;
@@ -7,13 +8,15 @@ use crate::fixtures::*;
 #[test]
 fn each_condition_keeps_its_packets_and_no_others() {
     type Change = fn(&mut Filter, u8);
-    let conditions: [Change; 6] = [
+    let conditions: [Change; 7] = [
         |filter, off| filter.port = Some(1 + 16 * off),
         |filter, off| filter.qp = Some(1 - off),
         |filter, off| filter.class = Some(class::SUBN_DIRECTED + off),
         |filter, off| filter.method = Some(method::GET + off),
         |filter, off| filter.attribute = Some(attribute::NODE_INFO + u16::from(off)),
         |filter, off| filter.lid = Some(5 + u16::from(off)),
+        // The port's own LID.
+        |filter, off| filter.lid = Some(8 + u16::from(off)),
     ];
     for (condition, (off, kept)) in conditions
         .iter()
@@ -44,6 +47,7 @@ fn errors_only_still_pairs_what_it_hides() {
     }
     rig.trace(received(origin(0xd00, 0), &reply_to(&get(1))));
     rig.trace(received(origin(0xd00, 0), &refusal));
+    rig.debugger.now_ns = TIMEOUT_NS;
     let text = rig.drain();
     let lines: Vec<_> = text.lines().collect();
     assert_eq!(lines.len(), 4, "{text}");

@@ -3,7 +3,6 @@
 mod events;
 mod filter;
 mod fixtures;
-mod pairing;
 mod printer;
 mod ring;
 mod settings;

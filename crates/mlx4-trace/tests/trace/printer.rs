@@ -1,4 +1,5 @@
-use mlx4_trace::{Pairing, PrintQueue, Step, Tracer};
+use ib_mad::exchange::TIMEOUT_NS;
+use mlx4_trace::{Filter, PrintQueue, Step, Tracer};
 
 use crate::fixtures::*;
 
@@ -119,8 +120,8 @@ fn pair_times_replies_and_names_what_got_none() {
         "{replied}"
     );
 
-    assert_eq!(rig.step(), Step::IdleFor(Pairing::TIMEOUT_NS - 37_000));
-    rig.debugger.now_ns += Pairing::TIMEOUT_NS;
+    assert!(matches!(rig.step(), Step::IdleFor(ns) if ns <= TIMEOUT_NS - 37_000));
+    rig.debugger.now_ns += TIMEOUT_NS;
     let unanswered = rig.print().split_off(replied.len());
     let expected = "mlx4_bus[0] port 1 QP1 unanswered: send #2 at 0.000000, lid ffff, 2 tries: ";
     assert_eq!(unanswered, format!("{expected}{}\n", get(0xb2).summary()));
@@ -132,7 +133,7 @@ fn a_late_printer_judges_by_the_records_times() {
     let mut rig = Rig::new(16);
     send(&mut rig, 0x800, 1);
     answer(&mut rig, 0x800, 1);
-    rig.debugger.now_ns = 10 * Pairing::TIMEOUT_NS;
+    rig.debugger.now_ns = 10 * TIMEOUT_NS;
     let text = rig.print();
     assert!(
         text.contains("reply to #1") && !text.contains("unanswered"),
@@ -148,7 +149,49 @@ fn a_lost_reply_does_not_make_its_request_unanswered() {
     for tid in 1..=3 {
         answer(&mut rig, 0x800, tid);
     }
+    rig.debugger.now_ns += TIMEOUT_NS;
     assert_eq!(rig.drain(), "mlx4_bus[0] lost 1 records\n");
+}
+
+#[test]
+fn a_reply_that_the_printer_could_not_see_leaves_its_request_undecided() {
+    let changes: [fn(&mut Rig); 4] = [
+        |rig| answer(rig, 0, 1),
+        |rig| answer(rig, 0x2400, 1),
+        |rig| answer(rig, 0x401, 1),
+        |rig| {
+            rig.tracer.set_filter(&Filter {
+                port: Some(2),
+                ..Filter::default()
+            });
+            answer(rig, 0x800, 1);
+        },
+    ];
+    for (index, change) in changes.into_iter().enumerate() {
+        let mut rig = Rig::new(16);
+        send(&mut rig, 0x800, 1);
+        change(&mut rig);
+        rig.debugger.now_ns += TIMEOUT_NS;
+        assert!(!rig.print().contains("unanswered"), "change {index}");
+        rig.tracer.set_filter(&Filter::default());
+        send(&mut rig, 0x800, 2);
+        rig.debugger.now_ns += TIMEOUT_NS;
+        assert_eq!(
+            rig.print().matches("unanswered").count(),
+            1,
+            "change {index}"
+        );
+    }
+}
+
+#[test]
+fn a_reply_after_the_verdict_is_late() {
+    let mut rig = Rig::new(16);
+    send(&mut rig, 0x800, 1);
+    rig.debugger.now_ns = 2_500_000_000;
+    assert!(rig.print().contains("unanswered: send #1"));
+    answer(&mut rig, 0x800, 1);
+    assert!(rig.print().contains("reply to #1 after 2500000 us (late)"));
 }
 
 #[test]

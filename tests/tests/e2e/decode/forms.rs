@@ -228,10 +228,30 @@ fn ctrl_c_ends_a_wait_and_completes_the_report() {
     let script = r#"set -m; mkfifo pipe; : >lines; mlx4ctl decode --pair - <pipe >lines & exec 3>pipe; cat "$1" >&3
         until [ -s lines ]; do sleep 0.05; done; kill -INT $!; wait $!"#;
     let outcome = shell(script, capture([&Mad::get(class::PERFORMANCE, 0x12, 0, 1)])).success();
-    assert!(outcome.read("lines").contains("unanswered: frame 1"));
+    assert!(outcome.stderr.contains("1 request is undecided"));
     assert!(
         outcome.stderr.contains("interrupted after frame 1"),
         "{}",
         outcome.stderr
     );
+}
+
+/// The shell's own opening of the FIFO returns only once the program has it open, and so catches Ctrl-C.
+#[test]
+fn ctrl_c_on_an_idle_fifo_gives_the_summary() {
+    // The pipe holds less than this, so the program has read some of it when `cat` ends.
+    for (feed, has_mads) in [
+        (
+            r#"{ cat "$SWEEP"; for _ in {1..20}; do tail -c +25 "$SWEEP"; done; } >&3"#,
+            true,
+        ),
+        (":", false),
+    ] {
+        let script = format!(
+            "set -m; mkfifo pipe; mlx4ctl decode -s --json pipe & exec 3>pipe; {feed}; kill -INT $!; wait $!"
+        );
+        let summary = shell(&script, "").success().json("-");
+        assert_eq!(summary["mads"] != 0, has_mads);
+        assert_eq!(summary["unanswered_count"], 0);
+    }
 }

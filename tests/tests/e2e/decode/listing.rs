@@ -14,7 +14,7 @@ fn reply(request: &Mad, status: u16) -> Mad {
 }
 
 /// A request answered after one tick; one that is tried twice and refused after two; one that is
-/// tried twice in vain; and, four seconds later, a last one.
+/// tried twice in vain; and, four seconds later, a last one that has had no time.
 fn conversation() -> NamedTempFile {
     let node = Mad::get(class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0, 1);
     let path = Mad::get(class::SUBN_ADM, attribute::PATH_RECORD, 0, 2);
@@ -59,9 +59,8 @@ fn pairing_marks_replies_retries_and_silence() {
      5   0.009765     1 >     5 SubnAdm Get PathRecord mod 0x0 tid 0x0000000000000002 retry
      6   0.011718     5 >     1 SubnAdm GetResp PathRecord mod 0x0 tid 0x0000000000000002 status NoRecords answers 3 in 1953.1 us
      7   0.195312     1 >     5 SubnDR Get NodeInfo mod 0x0 tid 0x0000000000000003 route 0,1,10,19 retry
-unanswered: frame 4, 2 tries: SubnDR Get NodeInfo mod 0x0 tid 0x0000000000000003 route 0,1,10,19
      8   4.000000     1 >     5 PerfMgt Get PortCounters mod 0x0 tid 0x0000000000000004
-unanswered: frame 8 from LID 1, 1 try, then the input ends: PerfMgt Get PortCounters mod 0x0 tid 0x0000000000000004
+unanswered: frame 4, 2 tries: SubnDR Get NodeInfo mod 0x0 tid 0x0000000000000003 route 0,1,10,19
 "
     );
 }
@@ -70,9 +69,16 @@ unanswered: frame 8 from LID 1, 1 try, then the input ends: PerfMgt Get PortCoun
 fn the_summary_counts_and_names_the_unanswered() {
     let file = conversation();
     let summary = decode("--summary --json", &file).success().json("-");
-    let counts = ["mads", "errors", "retries", "answered", "unanswered_count"]
-        .map(|key| summary[key].clone());
-    assert_eq!(counts, [8, 1, 2, 2, 2]);
+    let counts = [
+        "mads",
+        "errors",
+        "retries",
+        "answered",
+        "unanswered_count",
+        "undecided",
+    ]
+    .map(|key| summary[key].clone());
+    assert_eq!(counts, [8, 1, 2, 2, 1, 1]);
     assert_eq!(
         summary["round_trip_ns"],
         json!({ "min": 976_563, "mean": 1_464_844, "max": 1_953_125 })
@@ -129,7 +135,7 @@ fn filters_pick_mads_without_parting_them_from_their_replies() {
     let summary = decode("--summary --json --method Get", &file)
         .success()
         .json("-");
-    assert_eq!([&summary["mads"], &summary["unanswered_count"]], [6, 2]);
+    assert_eq!([&summary["mads"], &summary["unanswered_count"]], [6, 1]);
     assert!(
         decode("--port 1", &file)
             .success()

@@ -118,6 +118,8 @@ fn records_of_random_bytes_give_inert_text() {
     for (cell, seed) in bytes.chunks_mut(Record::SIZE).skip(1).zip(0..) {
         let noise = [0, 1].map(|half| random_mad(class::SUBN_ADM, 0x11 + half, seed).0);
         cell[9..].copy_from_slice(&noise.as_flattened()[9..]);
+        // Random bytes are no event, and would count as damage.
+        cell[9] &= 0x7f;
     }
     let file = scratch(&bytes);
     let text = decode("--detail --hex --pair", &file).success().stdout;

@@ -29,6 +29,11 @@ pub fn objects(options: &str, file: impl AsRef<Path>) -> Vec<Value> {
         .collect()
 }
 
+/// The object that `decode --summary --json` prints.
+pub fn summary(options: &str, file: impl AsRef<Path>) -> Value {
+    objects(&format!("--summary {options}"), file).remove(0)
+}
+
 /// Runs a script in which `$SWEEP` is a capture of 206 MADs and `$1` is `file`.
 pub fn shell(script: &str, file: impl AsRef<Path>) -> Outcome {
     let [ours, tools] = ["target/bin", "target/tools/bin"].map(checkout);
@@ -56,7 +61,10 @@ pub fn scratch(bytes: &[u8]) -> NamedTempFile {
 
 /// A MAD in its headers. A request goes from LID 1 to LID 5, and a response comes back.
 pub fn packet(mad: &Mad) -> Vec<u8> {
-    let lids = if mad.is_response() { (5, 1) } else { (1, 5) };
+    packet_between(if mad.is_response() { (5, 1) } else { (1, 5) }, mad)
+}
+
+pub fn packet_between(lids: (u16, u16), mad: &Mad) -> Vec<u8> {
     let qp = u32::from(!mad.is_smp());
     let address = UdAddress {
         source_lid: lids.0,
@@ -81,8 +89,26 @@ pub fn packet(mad: &Mad) -> Vec<u8> {
 
 /// A bare ERF file of packets, each at a time in 1024ths of a second.
 pub fn erf(packets: impl IntoIterator<Item = (u64, Vec<u8>)>) -> NamedTempFile {
-    let record = |(ticks, packet): (u64, Vec<u8>)| {
-        let time = (1_700_000_000 << 32) + (ticks << 22);
+    erf_at(
+        packets
+            .into_iter()
+            .map(|(ticks, packet)| (ticks << 22, packet)),
+    )
+}
+
+pub fn erf_in_nanoseconds(packets: impl IntoIterator<Item = (u64, Vec<u8>)>) -> NamedTempFile {
+    let fixed_point = |ns| ((u128::from(ns) << 32) / 1_000_000_000) as u64;
+    erf_at(
+        packets
+            .into_iter()
+            .map(|(ns, packet)| (fixed_point(ns), packet)),
+    )
+}
+
+/// The times are ERF's own: seconds with 32 binary places.
+fn erf_at(packets: impl IntoIterator<Item = (u64, Vec<u8>)>) -> NamedTempFile {
+    let record = |(time, packet): (u64, Vec<u8>)| {
+        let time = (1_700_000_000 << 32) + time;
         let [record, wire] = [packet.len() + 16, packet.len()].map(|n| (n as u16).to_be_bytes());
         [
             &time.to_le_bytes()[..],

@@ -224,8 +224,9 @@ pub fn compare(file: &Path) -> BTreeSet<String> {
                     continue;
                 }
                 Some((ours, theirs)) => format!("ours {ours:?}, tshark's {theirs:?}"),
-                // We leave out an empty query, and an RMPP header that is not active.
+                // We leave out an empty query, an inactive RMPP header, and what a mask does not select.
                 None if is_undecoded || name.starts_with("rmpp.") => continue,
+                None if ours.get("components").is_some() => continue,
                 None => "we lack it".into(),
             };
             faults

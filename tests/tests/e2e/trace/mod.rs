@@ -6,3 +6,4 @@ mod readers;
 mod sweep;
 mod trace_bits;
 mod trace_faults;
+mod verdicts;

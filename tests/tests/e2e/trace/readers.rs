@@ -32,13 +32,18 @@ fn send(adapter: &Adapter, tids: Range<u64>) {
     }
 }
 
+/// The upper half of a request's TID is its agent's.
+fn low_tid(mad: &Mad) -> u64 {
+    mad.tid() & u64::from(u32::MAX)
+}
+
 /// The loss that a reader is told of, and the TIDs that it gets.
 fn read_all(reader: &Program) -> (u64, Vec<u64>) {
     let (mut lost, mut tids) = (0, Vec::new());
     loop {
         let (batch, records) = reader.list(&Read { wait: 0 }, 100).unwrap();
         lost += batch.lost;
-        tids.extend(records.iter().filter_map(Record::mad).map(Mad::tid));
+        tids.extend(records.iter().filter_map(Record::mad).map(low_tid));
         if batch.next == batch.end {
             return (lost, tids);
         }
@@ -195,7 +200,7 @@ fn each_condition_of_a_filter_limits_one_adapter() {
         assert_eq!(
             shown
                 .filter_map(Record::mad)
-                .map(Mad::tid)
+                .map(low_tid)
                 .collect::<Vec<_>>(),
             expected,
             "{options}"

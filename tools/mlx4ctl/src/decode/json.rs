@@ -1,54 +1,53 @@
-//! The JSON form of a MAD. Identifiers wider than 32 bits are hex strings, since many readers
-//! round a larger number.
+//! The JSON of entries, verdicts and events.
 
 use std::net::Ipv6Addr;
 
-use ib_mad::{Field, Inert, Keys, List, ListStyle, MAD_SIZE, Mad, Part, Sink, Value, names};
-use mlx4_trace::Direction;
-use serde::ser::{Serialize, SerializeMap, Serializer};
-use serde_json::{Map, json};
+use ib_capture::Link;
+use ib_mad::exchange::{Outcome, Transfer};
+use ib_mad::{Direction, Keys};
+use mlx4_trace::{Changed, Event, Observed};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::event::{Body, Datagram, Event};
-use super::exchanges::{Cause, Fate, Reply};
-use super::output::{Text, write_hex};
+use super::entry::{Body, Datagram, Entry, Place};
+use super::exchanges::Verdict;
+use super::mad_json::{Decoded, Header, Hex, wide};
+use super::tables::Record;
 
-/// The header and the decoded fields of one MAD.
-pub fn mad_json(mad: &Mad, keys: Keys) -> Map<String, serde_json::Value> {
-    match json!(Decoded::new(mad, MAD_SIZE, keys)) {
-        serde_json::Value::Object(map) => map,
-        _ => Map::new(),
+pub fn link_name(link: Link) -> &'static str {
+    match link {
+        Link::InfiniBand => "InfiniBand",
+        Link::RoceV1 => "RoCEv1",
+        Link::RoceV2 => "RoCEv2",
     }
 }
 
-/// One object of the listing.
-pub fn event<'a>(event: &'a Event<'_>, reply: Reply, keys: Keys, hex: bool) -> impl Serialize + 'a {
-    let datagram = event.datagram();
-    let (request_frame, round_trip_ns) = match reply {
-        Reply::Answers {
-            request_frame,
-            round_trip_ns,
-            ..
-        } => Some((request_frame, round_trip_ns)),
-        _ => None,
-    }
-    .unzip();
-    EventJson {
-        frame: event.frame,
-        unix_time_ns: event.time_ns,
-        adapter: event.origin.map(|origin| origin.adapter),
-        port: event.origin.map(|origin| origin.port),
-        direction: event.direction.map(Direction::name),
-        qp: event.qp,
-        address: datagram.map(Address::new),
-        mad: datagram.map(|it| Decoded::new(it.mad, it.length, keys)),
-        request_frame,
-        round_trip_ns,
-        retry: matches!(reply, Reply::Retry).then_some(true),
-        hex: datagram
-            .filter(|_| hex)
-            .map(|it| hex_string(&it.bytes(keys))),
-        failed: match &event.body {
-            Body::Datagram(_) => None,
+/// A MAD or a failed completion. `records` are those that a segment of a table completes.
+pub fn entry<'a>(
+    entry: &'a Entry<'_>,
+    observed: &Observed,
+    records: Option<&'a [Record]>,
+    keys: Keys,
+    hex: bool,
+) -> impl Serialize + 'a {
+    let (place, datagram, answer) = (&entry.place, entry.datagram(), observed.answer);
+    EntryJson {
+        frame: place.frame,
+        unix_time_ns: place.time_ns,
+        adapter: place.origin.map(|origin| origin.adapter),
+        port: place.origin.map(|origin| origin.port),
+        direction: place.direction.map(Direction::name),
+        qp: entry.qp,
+        transport: datagram.map(Transport::new),
+        mad: datagram
+            .map(|it| Decoded::new(place.summary(it.mad, it.length, it.lids()), records, keys)),
+        request_frame: answer.map(|answer| answer.request),
+        round_trip_ns: answer.map(|answer| answer.round_trip_ns),
+        late: answer.is_some_and(|answer| answer.is_late).then_some(true),
+        retry: observed.is_retry.then_some(true),
+        hex: datagram.filter(|_| hex).map(|it| Hex(it.bytes(keys))),
+        failed: match &entry.body {
+            Body::Datagram(_) | Body::Event(_) => None,
             Body::Failed(failure) => Some(json!({
                 "cause": failure.cause(),
                 "syndrome": failure.syndrome,
@@ -59,20 +58,76 @@ pub fn event<'a>(event: &'a Event<'_>, reply: Reply, keys: Keys, hex: bool) -> i
     }
 }
 
-/// A request that got no reply.
-pub fn unanswered(fate: &Fate) -> serde_json::Value {
-    let (request, mad) = (&fate.request, fate.request.mad());
-    let mut object = json!(Header::new(&mad, MAD_SIZE));
-    object["frame"] = json!(request.first.id);
-    object["direction"] = json!(request.first.direction.map(Direction::name));
-    object["lid"] = json!(request.first.peer_lid);
-    object["tries"] = json!(request.tries);
-    object["timed_out"] = json!(fate.cause == Cause::Timeout);
+/// A request, and what became of it.
+pub fn verdict(verdict: &Verdict<'_>) -> Value {
+    let (exchange, request) = (verdict.exchange, &verdict.exchange.request);
+    let ([from, to], place) = (request.ends, &request.place);
+    let mut object = json!(Header(request.summary()));
+    object["frame"] = json!(place.frame);
+    object["adapter"] = json!(place.origin.map(|origin| origin.adapter));
+    object["port"] = json!(place.origin.map(|origin| origin.port));
+    object["direction"] = json!(place.direction.map(Direction::name));
+    object["lid"] = json!(
+        if place.direction == Some(Direction::Send) {
+            to
+        } else {
+            from
+        }
+        .lid()
+    );
+    (object["slid"], object["dlid"]) = (json!(from.lid()), json!(to.lid()));
+    if let Some((from, to)) = from.gid().zip(to.gid()) {
+        (object["sgid"], object["dgid"]) = (json!(from), json!(to));
+    }
+    object["tries"] = json!(exchange.tries());
+    object["timed_out"] = json!(!verdict.is_cut_short);
+    match (verdict.outcome, exchange.transfer()) {
+        (Outcome::Incomplete, Some(transfer)) => add_transfer(&mut object, transfer),
+        (Outcome::Late, _) => object["round_trip_ns"] = json!(exchange.round_trip_ns()),
+        _ => {}
+    }
     object
 }
 
-#[derive(serde::Serialize)]
-struct EventJson<'a> {
+/// Says in `object` how far a transfer came.
+pub fn add_transfer(object: &mut Value, transfer: &Transfer) {
+    object["segment"] = json!(transfer.highest());
+    object["segments"] = json!(transfer.total());
+    object["missing_segment"] = json!(transfer.missing());
+}
+
+/// What changed, or why the adapter failed. A value appears only if it changed.
+pub fn event_json(event: &Event) -> Value {
+    match event {
+        Event::Port(change) => {
+            let changed: Vec<_> = change.changed.names().collect();
+            let mut object = json!({ "event": "port", "port": change.port, "changed": changed });
+            for (bit, key, value) in [
+                (Changed::STATE, "state", json!(change.state.name())),
+                (Changed::LID, "lid", json!(change.lid)),
+                (Changed::MANAGER, "sm_lid", json!(change.sm_lid)),
+            ] {
+                if change.changed.contains(bit) {
+                    object[key] = value;
+                }
+            }
+            object
+        }
+        Event::Failed(cause) => json!({ "event": "adapter_failed", "cause": cause.to_string() }),
+        Event::Restarted => json!({ "event": "adapter_restarted" }),
+    }
+}
+
+pub fn placed_event(place: &Place, event: &Event) -> Value {
+    let mut object = event_json(event);
+    object["frame"] = json!(place.frame);
+    object["unix_time_ns"] = json!(place.time_ns);
+    object["adapter"] = json!(place.origin.map(|origin| origin.adapter));
+    object
+}
+
+#[derive(Serialize)]
+struct EntryJson<'a> {
     frame: u64,
     unix_time_ns: u64,
     adapter: Option<u32>,
@@ -80,7 +135,7 @@ struct EventJson<'a> {
     direction: Option<&'static str>,
     qp: u8,
     #[serde(flatten)]
-    address: Option<Address>,
+    transport: Option<Transport>,
     #[serde(flatten)]
     mad: Option<Decoded<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,19 +143,23 @@ struct EventJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     round_trip_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    late: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     retry: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    hex: Option<String>,
+    hex: Option<Hex<Vec<u8>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    failed: Option<serde_json::Value>,
+    failed: Option<Value>,
 }
 
-#[derive(serde::Serialize)]
-struct Address {
-    slid: u16,
-    dlid: u16,
-    vl: u8,
-    sl: u8,
+/// RoCE has no LRH, whose fields are then null.
+#[derive(Serialize)]
+struct Transport {
+    link: &'static str,
+    slid: Option<u16>,
+    dlid: Option<u16>,
+    vl: Option<u8>,
+    sl: Option<u8>,
     pkey: u16,
     qkey: u32,
     source_qp: u32,
@@ -113,13 +172,22 @@ struct Address {
     length: usize,
 }
 
-impl Address {
-    fn new(&Datagram { header, length, .. }: &Datagram<'_>) -> Self {
+impl Transport {
+    fn new(
+        &Datagram {
+            link,
+            header,
+            length,
+            ..
+        }: &Datagram<'_>,
+    ) -> Self {
+        let lrh = (link == Link::InfiniBand).then_some(&header.lrh);
         Self {
-            slid: header.lrh.source_lid,
-            dlid: header.lrh.destination_lid,
-            vl: header.lrh.virtual_lane,
-            sl: header.lrh.service_level,
+            link: link_name(link),
+            slid: lrh.map(|lrh| lrh.source_lid),
+            dlid: lrh.map(|lrh| lrh.destination_lid),
+            vl: lrh.map(|lrh| lrh.virtual_lane),
+            sl: lrh.map(|lrh| lrh.service_level),
             pkey: header.bth.pkey,
             qkey: header.deth.qkey,
             source_qp: header.deth.source_qpn,
@@ -130,163 +198,4 @@ impl Address {
             length,
         }
     }
-}
-
-/// What a MAD is about.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subject {
-    pub class: u8,
-    pub attribute: u16,
-    pub method: u8,
-}
-
-impl Subject {
-    pub fn of(mad: &Mad) -> Self {
-        Self {
-            class: mad.class(),
-            attribute: mad.attribute(),
-            method: mad.method(),
-        }
-    }
-}
-
-impl Serialize for Subject {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self {
-            class,
-            attribute,
-            method,
-        } = *self;
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("class", &class)?;
-        map.serialize_entry("class_name", &names::class_name(class))?;
-        map.serialize_entry("method", &method)?;
-        map.serialize_entry("method_name", &names::method_name(class, method))?;
-        map.serialize_entry("attribute", &attribute)?;
-        map.serialize_entry("attribute_name", &names::attribute_name(class, attribute))?;
-        map.end()
-    }
-}
-
-#[derive(serde::Serialize)]
-struct Header {
-    #[serde(flatten)]
-    subject: Subject,
-    modifier: u32,
-    tid: String,
-    status: u16,
-    status_name: String,
-    base_version: u8,
-    class_version: u8,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    route: Option<String>,
-}
-
-impl Header {
-    fn new(mad: &Mad, length: usize) -> Self {
-        Self {
-            subject: Subject::of(mad),
-            modifier: mad.modifier(),
-            tid: wide(mad.tid()),
-            status: mad.status(),
-            status_name: Text::of(|out| names::write_status(mad.class(), mad.status(), out)),
-            base_version: mad.base_version(),
-            class_version: mad.class_version(),
-            route: mad
-                .summary()
-                .within(length)
-                .route()
-                .map(|route| route.to_string()),
-        }
-    }
-}
-
-#[derive(serde::Serialize)]
-struct Decoded<'a> {
-    #[serde(flatten)]
-    common: Header,
-    header: Fields<'a>,
-    data: Fields<'a>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    records: Vec<Record<'a>>,
-}
-
-#[derive(serde::Serialize)]
-struct Record<'a> {
-    index: u64,
-    data: Fields<'a>,
-}
-
-impl<'a> Decoded<'a> {
-    fn new(mad: &'a Mad, length: usize, keys: Keys) -> Self {
-        let (mut header, mut data) = (Vec::new(), Vec::new());
-        let mut records: Vec<Record<'a>> = Vec::new();
-        for field in mad.whole_fields(keys).filter(|field| field.end <= length) {
-            match (field.part, records.last_mut()) {
-                (Part::Header, _) => header.push(field),
-                (Part::Attribute, _) => data.push(field),
-                (Part::Record(index), Some(last)) if last.index == index => last.data.0.push(field),
-                (Part::Record(index), _) => records.push(Record {
-                    index,
-                    data: Fields(vec![field]),
-                }),
-            }
-        }
-        Self {
-            common: Header::new(mad, length),
-            header: Fields(header),
-            data: Fields(data),
-            records,
-        }
-    }
-}
-
-struct Fields<'a>(Vec<Field<'a>>);
-
-impl Serialize for Fields<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        for field in &self.0 {
-            let value = ValueJson(field.value);
-            if field.is_partial {
-                map.serialize_entry(field.name, &json!({ "part": value }))?;
-            } else {
-                map.serialize_entry(field.name, &value)?;
-            }
-        }
-        map.end()
-    }
-}
-
-struct ValueJson<'a>(Value<'a>);
-
-impl Serialize for ValueJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
-            Value::Hex(value, 33..) => serializer.serialize_str(&wide(value)),
-            Value::Decimal(value, _)
-            | Value::Hex(value, _)
-            | Value::Named(value, _)
-            | Value::Flags(value, _) => serializer.serialize_u64(value),
-            Value::Gid(_) | Value::Route(_) => serializer.collect_str(&self.0),
-            Value::Text(text) => serializer.collect_str(&Inert(text)),
-            Value::Bytes(bytes) => serializer.serialize_str(&hex_string(bytes)),
-            Value::Masked => serializer.serialize_str("masked"),
-            Value::List(list) if list.style == ListStyle::VlWeight => {
-                serializer.collect_seq(list.entries().map(List::vl_weight))
-            }
-            Value::List(list) => serializer.collect_seq(
-                list.entries()
-                    .map(|entry| Self(Value::Hex(entry, list.width.into()))),
-            ),
-        }
-    }
-}
-
-fn wide(value: u64) -> String {
-    Text::of(|out| _ = out.text("0x").hex(value, 16))
-}
-
-fn hex_string(bytes: &[u8]) -> String {
-    Text::of(|out| write_hex(out, bytes))
 }

@@ -1,221 +1,302 @@
-//! One line, or one JSON object, for each MAD.
+//! One line, or one JSON object, for each entry.
 
 use std::io::{self, Write};
 use std::net::Ipv6Addr;
 
 use anstyle::{AnsiColor, Style};
-use ib_mad::{Keys, MAD_SIZE, Mad, Sink, attribute};
+use ib_capture::Link;
+use ib_mad::exchange::Outcome;
+use ib_mad::{Keys, LineWriter, MAD_SIZE, Mad, Part, Role, attribute, sa};
+use mlx4_trace::Observed;
 
-use super::event::{Body, Datagram, Event};
-use super::exchanges::{Cause, Fate, Reply};
-use super::output::{Output, microseconds, write_hex};
-use super::source::Totals;
-use super::{Args, View, json};
-use crate::table::{BAD, WARNING};
+use super::consumer::Totals;
+use super::entry::{Body, Datagram, Entry, Place};
+use super::exchanges::Verdict;
+use super::json;
+use super::output::{Microseconds, Output};
+use super::pipeline::{Undecided, View};
+use super::tables::{Record, Tables};
+use crate::table::{BAD, HEADING, WARNING};
 
 const RESPONSE: Style = AnsiColor::Cyan.on_default();
 const DEFAULT_PKEY: u16 = 0xffff;
 const INDENT: &str = "        ";
 
-pub struct Listing<'a> {
+#[derive(clap::Args, Clone, Copy)]
+pub struct Options {
+    /// Print the fields of each MAD too (JSON always has them)
+    #[arg(long, short = 'v', visible_alias = "verbose")]
+    detail: bool,
+    /// Print the bytes of each MAD too
+    #[arg(long, short = 'x')]
+    hex: bool,
+    /// Add each reply's round-trip time, and a line for each request that got no whole reply
+    #[arg(long)]
+    pair: bool,
+    /// Give times in seconds since 1970, not since the first MAD or event
+    #[arg(long)]
+    epoch: bool,
+}
+
+pub struct Listing {
     out: Output,
-    args: &'a Args,
+    options: Options,
     json: bool,
     keys: Keys,
     /// The time that is shown as zero.
     start_ns: u64,
+    /// Only if fields are shown.
+    tables: Option<Tables>,
 }
 
-impl<'a> Listing<'a> {
-    pub fn new(args: &'a Args, json: bool, keys: Keys) -> Self {
+impl Listing {
+    pub fn new(options: Options, json: bool, keys: Keys) -> Self {
         Self {
             out: Output::new(),
-            args,
+            options,
             json,
             keys,
             start_ns: 0,
+            tables: (json || options.detail).then(Tables::default),
         }
     }
 
     #[inline]
-    fn heading(&mut self, event: &Event<'_>) {
-        let start_ns = self.start_ns;
-        let elapsed_us = event.time_ns.abs_diff(start_ns) / 1000;
+    fn heading(&mut self, place: &Place) {
+        let elapsed_us = place.time_ns.abs_diff(self.start_ns) / 1000;
+        let out = self.out.padded(place.frame, 6, b' ');
         // Merged captures need not be in order of time.
-        let gap = if event.time_ns < start_ns { " -" } else { " " };
-        let width = if event.time_ns < start_ns { 1 } else { 3 };
-        let out = &mut self.out;
-        out.padded_decimal(event.frame, 6, b' ').text(gap);
-        out.padded_decimal(elapsed_us / 1_000_000, width, b' ')
-            .text(".");
-        out.padded_decimal(elapsed_us % 1_000_000, 6, b'0');
-        if let Some(origin) = event.origin {
+        match place.time_ns < self.start_ns {
+            true => out.text(" -").decimal(elapsed_us / 1_000_000),
+            false => out.text(" ").padded(elapsed_us / 1_000_000, 3, b' '),
+        };
+        out.text(".").padded(elapsed_us % 1_000_000, 6, b'0');
+        if let Some(origin) = place.origin {
             out.text(" ")
                 .decimal(origin.adapter.into())
                 .text(":")
                 .decimal(origin.port.into());
         }
-        if let Some(direction) = event.direction {
+        if let Some(direction) = place.direction {
             out.text(" ").text(direction.name());
         }
     }
 
     #[inline]
-    fn datagram(&mut self, datagram: &Datagram<'_>, qp: u8, reply: Reply) -> io::Result<()> {
+    fn line(&mut self, entry: &Entry<'_>, datagram: &Datagram<'_>, observed: &Observed) {
         let &Datagram {
             header,
             mad,
             length,
+            ..
         } = datagram;
-        let out = &mut self.out;
-        out.padded_decimal(header.lrh.source_lid.into(), 6, b' ')
-            .text(" >");
-        out.padded_decimal(header.lrh.destination_lid.into(), 6, b' ')
-            .text(" ");
-        out.styled(style(mad), |out| mad.summary().within(length).write_to(out))?;
-        if qp == 1 && header.bth.pkey != DEFAULT_PKEY {
+        let (out, lids) = (&mut self.out, datagram.lids());
+        if datagram.link == Link::InfiniBand {
+            out.padded(lids.0.into(), 6, b' ')
+                .text(" >")
+                .padded(lids.1.into(), 6, b' ')
+                .text(" ");
+        } else {
+            let [from, to] = datagram.ends();
+            out.display(format_args!(" {from} > {to} "));
+        }
+        out.styled(
+            || style(mad),
+            |out| entry.place.summary(mad, length, lids).write_to(out),
+        );
+        if entry.qp == 1 && header.bth.pkey != DEFAULT_PKEY {
             out.text(" pkey 0x").hex(header.bth.pkey.into(), 4);
         }
         if length < MAD_SIZE {
             out.text(" (only ").decimal(length as u64).text(" bytes)");
         }
-        match reply {
-            Reply::Unrelated => {}
-            Reply::Retry => out.styled(WARNING, |out| _ = out.text(" retry"))?,
-            Reply::Answers {
-                request_frame,
-                round_trip_ns,
-                ..
-            } => {
-                microseconds(
-                    out.text(" answers ").decimal(request_frame).text(" in "),
-                    round_trip_ns,
-                );
+        if let Some(answer) = observed.answer {
+            out.text(" answers ").decimal(answer.request).text(" in ");
+            out.display(Microseconds(answer.round_trip_ns));
+            if answer.is_late {
+                out.styled(|| WARNING, |out| _ = out.text(" late"));
             }
         }
-        out.end_line()?;
-        if self.args.detail {
-            self.fields(datagram)?;
+        if observed.is_retry {
+            out.styled(|| WARNING, |out| _ = out.text(" retry"));
         }
-        if self.args.hex {
-            self.hex(datagram)?;
-        }
-        Ok(())
+        out.text("\n");
     }
 
-    fn fields(
-        &mut self,
-        &Datagram {
+    /// `records` are those that a segment of a table completes.
+    fn fields(&mut self, datagram: &Datagram<'_>, records: Option<&[Record]>) {
+        let &Datagram {
             header,
             mad,
             length,
-        }: &Datagram<'_>,
-    ) -> io::Result<()> {
+            ..
+        } = datagram;
         let (lrh, bth, deth) = (&header.lrh, &header.bth, &header.deth);
-        write!(
-            self.out,
-            "{INDENT}VL {} SL {} P_Key {:#06x} Q_Key {:#010x} QP {:#x} > {:#x} PSN {:#x}",
-            lrh.virtual_lane,
-            lrh.service_level,
-            bth.pkey,
-            deth.qkey,
-            deth.source_qpn,
-            bth.destination_qpn,
-            bth.psn
-        )?;
+        let out = self.out.text(INDENT);
+        match datagram.link {
+            Link::InfiniBand => out.display(format_args!(
+                "VL {} SL {}",
+                lrh.virtual_lane, lrh.service_level
+            )),
+            roce => out.text(json::link_name(roce)),
+        };
+        out.display(format_args!(
+            " P_Key {:#06x} Q_Key {:#010x} QP {:#x} > {:#x} PSN {:#x}",
+            bth.pkey, deth.qkey, deth.source_qpn, bth.destination_qpn, bth.psn
+        ));
         if let Some(grh) = &header.grh {
             let [from, to] = [grh.source_gid, grh.destination_gid].map(Ipv6Addr::from);
-            write!(self.out, " GID {from} > {to}")?;
+            out.display(format_args!(" GID {from} > {to}"));
         }
-        self.out.end_line()?;
-        for field in mad.fields(self.keys).filter(|field| field.end <= length) {
-            write!(self.out, "{INDENT}{field}")?;
-            self.out.end_line()?;
+        out.text("\n");
+        let own = (mad.fields(self.keys)).filter(|field| {
+            field.end <= length && (records.is_none() || field.part == Part::Header)
+        });
+        let joined = (records.unwrap_or_default().iter())
+            .flat_map(|record| {
+                sa::record_fields(mad.attribute(), record.index, &record.bytes, self.keys)
+            })
+            .flat_map(|field| field.lines());
+        for field in own.chain(joined) {
+            out.text(INDENT).display(field).text("\n");
         }
-        Ok(())
     }
 
-    fn hex(&mut self, datagram: &Datagram<'_>) -> io::Result<()> {
+    fn hex(&mut self, datagram: &Datagram<'_>) {
         for (row, bytes) in datagram.bytes(self.keys).chunks(16).enumerate() {
             self.out.text(INDENT).hex(row as u64 * 16, 2).text(":");
             for word in bytes.chunks(4) {
-                write_hex(self.out.text(" "), word);
+                word.iter()
+                    .fold(self.out.text(" "), |out, &byte| out.hex(byte.into(), 2));
             }
-            self.out.end_line()?;
+            self.out.text("\n");
         }
-        Ok(())
+    }
+
+    #[inline]
+    fn join(&mut self, entry: &Entry<'_>) -> Option<Vec<Record>> {
+        self.tables.as_mut()?.add(&entry.place, entry.datagram()?)
+    }
+
+    #[inline(never)]
+    fn object(&mut self, object: &impl serde::Serialize) {
+        serde_json::to_writer(&mut self.out, object)
+            .expect("the buffer grows, and keys are strings");
+        self.out.text("\n");
+    }
+
+    #[cold]
+    fn highlighted(&mut self, style: Style, text: std::fmt::Arguments<'_>) {
+        self.out
+            .styled(|| style, |out| _ = out.display(text))
+            .text("\n");
     }
 }
 
-#[inline]
 fn style(mad: &Mad) -> Style {
-    if mad.status() != 0 {
+    if mad.is_error() {
         BAD
     } else if mad.attribute() == attribute::NOTICE {
         WARNING
-    } else if mad.is_response() {
+    } else if mad.is_response() || matches!(mad.role(), Role::Reply | Role::ReplyAndRequest) {
         RESPONSE
     } else {
         Style::new()
     }
 }
 
-impl View for Listing<'_> {
+impl View for Listing {
+    fn wants_verdicts(&self) -> bool {
+        self.options.pair
+    }
+
+    fn is_listing(&self) -> bool {
+        true
+    }
+
     fn start(&mut self, time_ns: u64) {
-        if !self.args.epoch {
+        if !self.options.epoch {
             self.start_ns = time_ns;
         }
     }
 
-    #[inline]
-    fn event(&mut self, event: &Event<'_>, reply: Reply) -> io::Result<()> {
-        if self.json {
-            serde_json::to_writer(
-                &mut self.out,
-                &json::event(event, reply, self.keys, self.args.hex),
-            )?;
-            return self.out.end_line();
+    fn skip(&mut self, entry: &Entry<'_>) -> io::Result<()> {
+        if let Some((tables, datagram)) = self.tables.as_mut().zip(entry.datagram()) {
+            tables.restart(&entry.place, datagram);
         }
-        self.heading(event);
-        match &event.body {
-            Body::Datagram(datagram) => self.datagram(datagram, event.qp, reply),
-            Body::Failed(failure) => {
-                let text = format!(
+        self.out.flush_if_full()
+    }
+
+    #[inline]
+    fn entry(&mut self, entry: &Entry<'_>, observed: &Observed) -> io::Result<()> {
+        let records = self.join(entry);
+        if self.json {
+            match entry.body {
+                Body::Event(event) => self.object(&json::placed_event(&entry.place, event)),
+                _ => self.object(&json::entry(
+                    entry,
+                    observed,
+                    records.as_deref(),
+                    self.keys,
+                    self.options.hex,
+                )),
+            }
+            return self.out.flush_if_full();
+        }
+        self.heading(&entry.place);
+        match &entry.body {
+            Body::Datagram(datagram) => {
+                self.line(entry, datagram, observed);
+                if self.options.detail {
+                    self.fields(datagram, records.as_deref());
+                }
+                if self.options.hex {
+                    self.hex(datagram);
+                }
+            }
+            Body::Failed(failure) => self.highlighted(
+                BAD,
+                format_args!(
                     " QP{} failed: {} (syndrome {:#04x}, vendor {:#04x}), wr_id {:#x}",
-                    event.qp,
+                    entry.qp,
                     failure.cause(),
                     failure.syndrome,
                     failure.vendor_syndrome,
                     failure.wr_id
-                );
-                self.out.styled(BAD, |out| _ = out.text(&text))?;
-                self.out.end_line()
-            }
+                ),
+            ),
+            Body::Event(event) => self.highlighted(
+                if event.is_error() { BAD } else { HEADING },
+                format_args!(" {event}"),
+            ),
         }
+        self.out.flush_if_full()
     }
 
-    fn fate(&mut self, fate: &Fate) -> io::Result<()> {
-        if fate.cause == Cause::Unknown {
-            return Ok(());
+    fn verdict(&mut self, verdict: &Verdict<'_>) {
+        let name = verdict.outcome.name();
+        match verdict.outcome {
+            Outcome::Unanswered | Outcome::Incomplete if self.json => {
+                self.object(&serde_json::json!({ name: json::verdict(verdict) }));
+            }
+            Outcome::Unanswered | Outcome::Incomplete => {
+                self.highlighted(BAD, format_args!("{name}: {verdict}"))
+            }
+            _ => {}
         }
-        if self.json {
-            serde_json::to_writer(
-                &mut self.out,
-                &serde_json::json!({ "unanswered": json::unanswered(fate) }),
-            )?;
-        } else {
-            self.out.styled(BAD, |out| {
-                _ = out.text("unanswered: ").text(&fate.describe())
-            })?;
-        }
-        self.out.end_line()
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }
 
-    fn finish(&mut self, _: &Totals) -> io::Result<()> {
+    fn finish(&mut self, totals: &mut Totals, undecided: &Undecided) -> io::Result<()> {
+        totals.warnings.extend(undecided.sentences());
+        if let Some(partial @ 1..) = self.tables.as_ref().map(|tables| tables.partial) {
+            totals.warn(format!(
+                "records of SA tables that lack a segment, and are not shown: {partial}"
+            ));
+        }
         self.out.flush()
     }
 }

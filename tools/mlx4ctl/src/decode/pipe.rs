@@ -1,4 +1,4 @@
-//! Standard input, read by a thread so that Ctrl-C ends a wait for more.
+//! Standard input or a named pipe, read by a thread so that Ctrl-C ends a wait for more.
 
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -9,19 +9,24 @@ use crate::stop;
 const CHUNK_SIZE: usize = 64 << 10;
 const CHUNKS_AHEAD: usize = 4;
 
-/// Ends at the end of standard input, or once it is time to stop.
+/// Ends at the end of its source, or once it is time to stop.
 pub struct Pipe {
     chunks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
 }
 
 impl Pipe {
-    pub fn stdin() -> Self {
+    /// The thread also calls `open`, which for a FIFO waits for a writer.
+    pub fn new<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> Self {
         let (sender, chunks) = mpsc::sync_channel(CHUNKS_AHEAD);
         thread::spawn(move || {
+            let mut source = match open() {
+                Ok(source) => source,
+                Err(error) => return drop(sender.send(Err(error))),
+            };
             let mut buffer = vec![0; CHUNK_SIZE];
             loop {
-                let chunk = match io::stdin().read(&mut buffer) {
+                let chunk = match source.read(&mut buffer) {
                     Ok(0) => return,
                     Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                     result => result.map(|count| buffer[..count].to_vec()),

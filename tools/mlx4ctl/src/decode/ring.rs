@@ -1,14 +1,14 @@
-//! Turns a ring that was saved from a debugger into events, oldest first.
+//! Turns a ring that was saved from a debugger into entries, oldest first.
 
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::ops::Range;
 
 use anyhow::Result;
-use ib_capture::{Input, Origin};
+use ib_capture::{Input, Link, Origin};
 use mlx4_trace::{Kind, Record, SavedRing};
 
-use super::event::{Body, Datagram, Event};
-use super::source::{Consumer, Totals};
+use super::consumer::{Consumer, Totals};
+use super::entry::{Body, Datagram, Entry, Place};
 use crate::stop;
 
 pub struct Ring<'a> {
@@ -67,6 +67,7 @@ struct Cells {
     totals: Totals,
     unfinished: u64,
     cut_off: u64,
+    not_mads: u64,
 }
 
 impl Cells {
@@ -81,7 +82,8 @@ impl Cells {
             match from.read_exact(&mut cell) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     self.cut_off += sequences.end - sequence;
-                    return consumer.gap();
+                    consumer.gap(None);
+                    return Ok(());
                 }
                 result => result?,
             }
@@ -89,7 +91,7 @@ impl Cells {
                 self.deliver(&record, consumer)?;
             } else {
                 self.unfinished += 1;
-                consumer.gap()?;
+                consumer.gap(None);
             }
         }
         Ok(())
@@ -97,29 +99,40 @@ impl Cells {
 
     fn deliver(&mut self, record: &Record, consumer: &mut impl Consumer) -> io::Result<()> {
         self.totals.frames += 1;
-        let header = record.wire_header();
-        let body = match (record.kind(), &header, record.mad()) {
-            (Kind::Failed(failure), ..) => Body::Failed(failure),
+        if record.follows_gap() {
+            consumer.gap(None);
+        }
+        let (kind, header) = (record.kind(), record.wire_header());
+        let body = match (&kind, &header, record.mad()) {
+            (Kind::Event(event), ..) => Body::Event(event),
+            (Kind::Failed(failure), ..) => Body::Failed(*failure),
             (_, Some(header), Some(mad)) => {
                 self.totals.mads += 1;
-                let length = record.payload().len();
                 Body::Datagram(Datagram {
+                    link: Link::InfiniBand,
                     header,
                     mad,
-                    length,
+                    length: record.payload().len(),
+                    covers_reply: Some(record.covers_reply()),
                 })
             }
-            _ => return Ok(()),
+            _ => {
+                self.not_mads += 1;
+                return Ok(());
+            }
         };
         let origin = record.origin();
-        consumer.event(&Event {
-            frame: record.sequence(),
-            time_ns: record.unix_time_ns(),
-            origin: Some(Origin {
-                adapter: record.slot().into(),
-                port: origin.port,
-            }),
-            direction: Some(record.direction()),
+        consumer.entry(&Entry {
+            place: Place {
+                frame: record.sequence(),
+                time_ns: record.unix_time_ns(),
+                interface: origin.port.into(),
+                origin: Some(Origin {
+                    adapter: record.slot().into(),
+                    port: origin.port,
+                }),
+                direction: (!matches!(kind, Kind::Event(_))).then(|| record.direction()),
+            },
             qp: origin.qp,
             is_hidden: record.is_hidden(),
             body,
@@ -131,7 +144,9 @@ impl Cells {
             mut totals,
             unfinished,
             cut_off,
+            not_mads,
         } = self;
+        totals.pass_over("packets that are not MADs", not_mads);
         totals.lost = header.overwritten().saturating_add(unfinished + cut_off);
         if header.overwritten() > 0 {
             totals.warn(format!(

@@ -1,81 +1,70 @@
-//! Counts, round-trip times and unanswered requests.
+//! Counts, round-trip times, and the exchanges that went wrong.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use ib_mad::names;
+use ib_mad::exchange::Outcome;
+use ib_mad::{Role, names};
+use mlx4_trace::{Event, Observed};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::View;
-use super::event::Event;
-use super::exchanges::{Cause, Fate, Reply};
-use super::json::{self, Subject};
-use super::output::{Text, microseconds};
-use super::source::Totals;
-use crate::table::{BAD, Cell, HEADING, Table, WARNING};
+use super::consumer::Totals;
+use super::counts::Counts;
+use super::entry::{Body, Entry};
+use super::exchanges::Verdict;
+use super::json;
+use super::mad_json::Subject;
+use super::pipeline::{Undecided, View};
+use super::senders::Senders;
+use crate::table::{BAD, Cell, HEADING, Table};
 
 /// With these two limits, memory does not grow with the input. The totals stay exact.
 const MAX_ROWS: usize = 4096;
 const MAX_LISTED: usize = 1000;
 
+/// The first few of a kind, each already as text or as JSON.
+#[derive(Default)]
+struct List(Vec<String>);
+
+impl List {
+    fn add(&mut self, item: impl FnOnce() -> String) {
+        if self.0.len() < MAX_LISTED {
+            self.0.push(item());
+        }
+    }
+
+    fn write(&self, out: &mut impl Write, title: &str, total: u64, option: &str) -> io::Result<()> {
+        writeln!(out, "\n{HEADING}{title}: {total}{HEADING:#}")?;
+        self.0
+            .iter()
+            .try_for_each(|line| writeln!(out, "  {line}"))?;
+        if total > self.0.len() as u64 {
+            writeln!(
+                out,
+                "  Those are the first {MAX_LISTED}; {option} lists them all."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for List {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(
+            self.0
+                .iter()
+                .map(|item| serde_json::from_str::<Value>(item).ok()),
+        )
+    }
+}
+
 #[derive(Default, Serialize)]
-struct Counts {
-    mads: u64,
-    /// MADs with a status other than 0.
-    errors: u64,
-    retries: u64,
-    answered: u64,
-    /// Requests that got no reply.
-    #[serde(rename = "unanswered_count")]
-    unanswered: u64,
-    /// Requests whose replies may have been lost.
-    undecided: u64,
-    round_trip_ns: Option<RoundTrips>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-struct RoundTrips {
-    min: u64,
-    mean: u64,
-    max: u64,
-    #[serde(skip)]
-    sum: u128,
-}
-
-impl Counts {
-    fn add_round_trip(&mut self, time: u64) {
-        self.answered += 1;
-        let first = RoundTrips {
-            min: time,
-            mean: time,
-            max: time,
-            sum: 0,
-        };
-        let times = self.round_trip_ns.get_or_insert(first);
-        times.sum += u128::from(time);
-        times.mean = (times.sum / u128::from(self.answered)) as u64;
-        (times.min, times.max) = (times.min.min(time), times.max.max(time));
-    }
-
-    fn cells(&self) -> impl Iterator<Item = Cell> {
-        let count = |count: u64, style| match count {
-            0 => Cell::plain("-"),
-            _ => Cell::styled(count, style),
-        };
-        let times = self
-            .round_trip_ns
-            .map(|times| [times.min, times.mean, times.max]);
-        let time = |time| Cell::plain(Text::of(|out| microseconds(out, time)));
-        let counts = [
-            Cell::plain(self.mads),
-            count(self.errors, BAD),
-            count(self.retries, WARNING),
-            count(self.unanswered, BAD),
-        ];
-        counts
-            .into_iter()
-            .chain(times.into_iter().flatten().map(time))
-    }
+struct Lists {
+    unanswered: List,
+    incomplete_transfers: List,
+    late_replies: List,
+    events: List,
 }
 
 #[derive(Serialize)]
@@ -90,12 +79,18 @@ struct Row<'a> {
 struct Report<'a> {
     frames: u64,
     lost: u64,
+    passed_over: Vec<Value>,
     failed_completions: u64,
+    port_changes: u64,
+    adapter_failures: u64,
     duration_ns: u64,
     #[serde(flatten)]
     total: &'a Counts,
+    replies_not_recorded: u64,
     kinds: Vec<Row<'a>>,
-    unanswered: Vec<serde_json::Value>,
+    senders: Vec<Value>,
+    #[serde(flatten)]
+    lists: &'a Lists,
 }
 
 #[derive(Default)]
@@ -103,9 +98,14 @@ pub struct Summary {
     json: bool,
     total: Counts,
     rows: BTreeMap<Subject, Counts>,
-    listed: Vec<Fate>,
+    senders: Senders,
+    lists: Lists,
     failed_completions: u64,
-    /// The earliest and the latest time.
+    events: u64,
+    port_changes: u64,
+    adapter_failures: u64,
+    start_ns: u64,
+    /// The earliest and the latest time of a MAD.
     span_ns: Option<(u64, u64)>,
 }
 
@@ -127,29 +127,69 @@ impl Summary {
         }
     }
 
+    fn event(&mut self, entry: &Entry<'_>, event: &Event) {
+        self.events += 1;
+        self.port_changes += u64::from(matches!(event, Event::Port(_)));
+        self.adapter_failures += u64::from(matches!(event, Event::Failed(_)));
+        let place = &entry.place;
+        let seconds = (i128::from(place.time_ns) - i128::from(self.start_ns)) as f64 / 1e9;
+        let adapter = place.origin.map_or(0, |origin| origin.adapter);
+        self.lists.events.add(|| match self.json {
+            true => json::placed_event(place, event).to_string(),
+            false => format!(
+                "frame {} at {seconds:.6} s, adapter {adapter}: {event}",
+                place.frame
+            ),
+        });
+    }
+
     fn duration_ns(&self) -> u64 {
         self.span_ns.map_or(0, |(first, last)| last - first)
     }
 
-    fn write_json(&self, out: &mut impl Write, totals: &Totals) -> io::Result<()> {
+    fn write_json(
+        &self,
+        out: &mut impl Write,
+        totals: &Totals,
+        undecided: &Undecided,
+    ) -> io::Result<()> {
+        let passed_over = totals
+            .passed_over
+            .iter()
+            .map(|(kind, frames)| json!({ "kind": kind, "frames": frames }));
         let report = Report {
             frames: totals.frames,
             lost: totals.lost,
+            passed_over: passed_over.collect(),
             failed_completions: self.failed_completions,
+            port_changes: self.port_changes,
+            adapter_failures: self.adapter_failures,
             duration_ns: self.duration_ns(),
             total: &self.total,
+            replies_not_recorded: undecided.without_replies,
             kinds: self
                 .rows
                 .iter()
                 .map(|(&subject, counts)| Row { subject, counts })
                 .collect(),
-            unanswered: self.listed.iter().map(json::unanswered).collect(),
+            senders: self
+                .senders
+                .requests
+                .iter()
+                .map(|(source, &count)| source.json(count))
+                .collect(),
+            lists: &self.lists,
         };
         writeln!(out, "{}", serde_json::to_string(&report)?)
     }
 
-    fn write_text(&self, out: &mut impl Write, totals: &Totals) -> io::Result<()> {
-        let total = &self.total;
+    fn write_text(
+        &self,
+        out: &mut impl Write,
+        totals: &Totals,
+        undecided: &Undecided,
+    ) -> io::Result<()> {
+        let (total, lists) = (&self.total, &self.lists);
         let seconds = self.duration_ns() as f64 / 1e9;
         writeln!(
             out,
@@ -160,25 +200,36 @@ impl Summary {
         if self.rows.len() == MAX_ROWS {
             writeln!(out, "Only the first {MAX_ROWS} kinds have a row.")?;
         }
-        writeln!(
-            out,
-            "\n{HEADING}Unanswered requests: {}{HEADING:#}",
-            total.unanswered
-        )?;
-        for fate in &self.listed {
-            writeln!(out, "  {}", fate.describe())?;
+        self.write_senders(out)?;
+        if self.events > 0 {
+            lists
+                .events
+                .write(out, "Events", self.events, "decode without --summary")?;
         }
-        if total.unanswered > self.listed.len() as u64 {
-            writeln!(
+        if total.late > 0 {
+            lists
+                .late_replies
+                .write(out, "Answered late", total.late, "--pair")?;
+        }
+        if total.incomplete > 0 {
+            lists.incomplete_transfers.write(
                 out,
-                "  Those are the first {MAX_LISTED}; --pair lists them all."
+                "Incomplete transfers",
+                total.incomplete,
+                "--pair",
             )?;
         }
-        if total.undecided > 0 {
+        lists
+            .unanswered
+            .write(out, "Unanswered requests", total.unanswered, "--pair")?;
+        undecided
+            .sentences()
+            .try_for_each(|sentence| writeln!(out, "Note: {sentence}."))?;
+        if total.refused > 0 {
             writeln!(
                 out,
-                "Requests not followed to their end, after a loss or an overflow: {}",
-                total.undecided
+                "{BAD}Refused or aborted: {}{BAD:#}; --errors lists the reasons.",
+                total.refused
             )?;
         }
         if self.failed_completions > 0 {
@@ -191,32 +242,34 @@ impl Summary {
         Ok(())
     }
 
+    fn write_senders(&self, out: &mut impl Write) -> io::Result<()> {
+        if self.senders.requests.is_empty() {
+            return Ok(());
+        }
+        let mut table = Table::new(&["Sender", ">Requests"]);
+        for (source, &count) in &self.senders.requests {
+            table.row([Cell::plain(source), Cell::plain(count)]);
+        }
+        if self.senders.unlisted > 0 {
+            table.row([Cell::plain("Others"), Cell::plain(self.senders.unlisted)]);
+        }
+        writeln!(out)?;
+        table.write(out)
+    }
+
     fn table(&self) -> Table {
-        let mut table = Table::new(&[
-            "Class",
-            "Attribute",
-            "Method",
-            ">MADs",
-            ">Errors",
-            ">Retries",
-            ">Unanswered",
-            ">RTT min",
-            ">RTT mean",
-            ">RTT max",
-        ]);
+        let mut table =
+            Table::new(&[&["Class", "Attribute", "Method"][..], &Counts::HEADINGS].concat());
         let label = |name: Option<&str>, code: u16| match name {
             Some(name) => Cell::plain(name),
             None => Cell::plain(format!("{code:#04x}")),
         };
-        for (
-            &Subject {
+        for (subject, counts) in &self.rows {
+            let Subject {
                 class,
                 attribute,
                 method,
-            },
-            counts,
-        ) in &self.rows
-        {
+            } = *subject;
             let labels = [
                 label(names::class_name(class), class.into()),
                 label(names::attribute_name(class, attribute), attribute),
@@ -235,55 +288,66 @@ impl Summary {
 }
 
 impl View for Summary {
-    fn event(&mut self, event: &Event<'_>, reply: Reply) -> io::Result<()> {
-        let (first, last) = self.span_ns.unwrap_or((event.time_ns, event.time_ns));
-        self.span_ns = Some((first.min(event.time_ns), last.max(event.time_ns)));
-        let Some(datagram) = event.datagram() else {
-            self.failed_completions += 1;
-            return Ok(());
-        };
-        let subject = Subject::of(datagram.mad);
-        self.count(subject, |counts| {
-            counts.mads += 1;
-            counts.errors += u64::from(datagram.mad.status() != 0);
-            counts.retries += u64::from(matches!(reply, Reply::Retry));
-        });
-        if let Reply::Answers {
-            method,
-            round_trip_ns,
-            ..
-        } = reply
-        {
-            self.count(Subject { method, ..subject }, |counts| {
-                counts.add_round_trip(round_trip_ns)
-            });
+    fn wants_verdicts(&self) -> bool {
+        true
+    }
+
+    fn is_listing(&self) -> bool {
+        false
+    }
+
+    fn start(&mut self, time_ns: u64) {
+        self.start_ns = time_ns;
+    }
+
+    fn entry(&mut self, entry: &Entry<'_>, observed: &Observed) -> io::Result<()> {
+        match &entry.body {
+            Body::Event(event) => self.event(entry, event),
+            Body::Failed(_) => self.failed_completions += 1,
+            Body::Datagram(datagram) => {
+                let (mad, time_ns) = (datagram.mad, entry.place.time_ns);
+                let (first, last) = self.span_ns.unwrap_or((time_ns, time_ns));
+                self.span_ns = Some((first.min(time_ns), last.max(time_ns)));
+                let is_error = mad.is_error();
+                self.count(Subject::of(mad), |counts| {
+                    counts.mads += 1;
+                    counts.errors += u64::from(is_error);
+                    counts.retries += u64::from(observed.is_retry);
+                });
+                if mad.role() == Role::Request {
+                    self.senders.count(&entry.place, datagram);
+                }
+            }
         }
         Ok(())
     }
 
-    fn fate(&mut self, fate: &Fate) -> io::Result<()> {
-        let subject = Subject::of(&fate.request.mad());
-        if fate.cause == Cause::Unknown {
-            self.count(subject, |counts| counts.undecided += 1);
-        } else {
-            self.count(subject, |counts| counts.unanswered += 1);
-            if self.listed.len() < MAX_LISTED {
-                self.listed.push(fate.clone());
-            }
-        }
-        Ok(())
+    fn verdict(&mut self, verdict: &Verdict<'_>) {
+        self.count(Subject::of(&verdict.exchange.request.mad), |counts| {
+            counts.add_verdict(verdict)
+        });
+        let list = match verdict.outcome {
+            Outcome::Unanswered => &mut self.lists.unanswered,
+            Outcome::Incomplete => &mut self.lists.incomplete_transfers,
+            Outcome::Late => &mut self.lists.late_replies,
+            Outcome::Answered | Outcome::Refused | Outcome::Undecided => return,
+        };
+        list.add(|| match self.json {
+            true => json::verdict(verdict).to_string(),
+            false => verdict.to_string(),
+        });
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 
-    fn finish(&mut self, totals: &Totals) -> io::Result<()> {
+    fn finish(&mut self, totals: &mut Totals, undecided: &Undecided) -> io::Result<()> {
         let out = &mut anstream::stdout().lock();
-        if self.json {
-            self.write_json(out, totals)
-        } else {
-            self.write_text(out, totals)
+        if !self.json {
+            return self.write_text(out, totals, undecided);
         }
+        totals.warnings.extend(undecided.sentences());
+        self.write_json(out, totals, undecided)
     }
 }

@@ -1,0 +1,185 @@
+//! What `trace`, `decode` and the debugger say of real OpenSM traffic, whatever was being recorded.
+
+use std::collections::BTreeSet;
+
+use mlx4_tests::{Outcome, Run, data, tshark};
+use serde_json::{Value, json};
+
+const NOT_RECORDED: &str = "replies were not recorded";
+
+fn lines(run: &Outcome, name: &str) -> Vec<Value> {
+    run.read(name)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+#[track_caller]
+fn assert_undecided(run: &Outcome, name: &str) {
+    let text = run.read(name);
+    assert_eq!(text.matches(NOT_RECORDED).count(), 1, "{name}:\n{text}");
+    assert!(
+        !text.contains("unanswered") && !text.contains("frame 1,"),
+        "{name}:\n{text}"
+    );
+}
+
+#[test]
+fn a_ring_of_sends_alone_calls_no_request_unanswered() {
+    for flags in ["0x7f", "quiet"] {
+        let script = format!(
+            "mlx4ctl flags {flags}; opensm -o -f sm.log; mlx4sim event advance 10
+            mlx4ctl trace --ring >trace 2>&1; mlx4ctl capture --ring -w ring.pcapng
+            mlx4ctl decode -s ring.pcapng >summary 2>&1; mlx4ctl decode --pair ring.pcapng >pairs 2>&1
+            mlx4ctl decode -s --json ring.pcapng >summary.json"
+        );
+        let run = Run::new().script(&script).success();
+        ["trace", "summary", "pairs"]
+            .into_iter()
+            .for_each(|name| assert_undecided(&run, name));
+        let summary = run.json("summary.json");
+        assert!(
+            summary["unanswered_count"] == 0 && summary["undecided"].as_u64() > Some(40),
+            "{summary}"
+        );
+    }
+}
+
+#[test]
+fn a_filter_that_hides_replies_calls_no_request_unanswered() {
+    let script = "mlx4ctl flags mad,pair; mlx4ctl filter --method Set
+        mlx4ctl capture -w sets.pcapng -- sh -c 'mlx4ctl trace --json -- opensm -o -f sm.log >trace.json'
+        mlx4sim event advance 10
+        mlx4ctl decode -s sets.pcapng >summary 2>&1; mlx4ctl decode -s --json sets.pcapng >summary.json";
+    let run = Run::new().script(script).success();
+    assert_undecided(&run, "summary");
+    let summary = run.json("summary.json");
+    assert!(
+        summary["mads"].as_u64() > Some(10) && summary["unanswered_count"] == 0,
+        "{summary}"
+    );
+    // The trace and the debugger pair hidden records too, so they know that all were answered.
+    assert!(
+        lines(&run, "trace.json")
+            .iter()
+            .all(|it| it["event"] == "packet" || it["event"] == "port")
+    );
+    assert!(!run.debug_log().contains("unanswered"));
+}
+
+/// The judge is OpenSM, which logs the TID of each request that it gives up.
+#[test]
+fn every_tool_names_the_requests_that_opensm_gives_up_and_no_others() {
+    let script = "mlx4ctl flags pair
+        mlx4ctl capture -w sweep.pcapng -- sh -c 'mlx4ctl trace --json -- opensm -o -f sm.log >trace.json'
+        mlx4sim event advance 10; mlx4ctl trace --ring --json >ring.json
+        mlx4ctl decode -s --json sweep.pcapng >summary.json";
+    let run = Run::new()
+        .option("--fabric", data("silent-node.net"))
+        .options("--mad-timeout 1500")
+        .script(script)
+        .success();
+    // The upper half of a TID is the driver's.
+    let tid = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap() as u32;
+    let log = run.read("sm.log");
+    let timeouts = log
+        .lines()
+        .filter(|line| line.contains("IB_TIMEOUT"))
+        .filter_map(|line| line.split_once("TID "));
+    let given_up: BTreeSet<_> = timeouts
+        .map(|(_, rest)| tid(rest.split([' ', ',']).next().unwrap()))
+        .collect();
+    assert!(!given_up.is_empty(), "{log}");
+
+    let tids = |objects: &[Value]| {
+        BTreeSet::from_iter(objects.iter().map(|it| tid(it["tid"].as_str().unwrap())))
+    };
+    let summary = run.json("summary.json");
+    assert_eq!(
+        tids(summary["unanswered"].as_array().unwrap()),
+        given_up,
+        "{summary}"
+    );
+    for name in ["trace.json", "ring.json"] {
+        let mut objects = lines(&run, name);
+        objects.retain(|it| it["event"] == "unanswered");
+        assert_eq!(tids(&objects), given_up, "{name}");
+    }
+    let debug_log = run.debug_log();
+    let printed = debug_log
+        .lines()
+        .filter(|line| line.contains("unanswered:"));
+    let printed = printed.map(|line| tid(&line.split_once(" tid ").unwrap().1[..18]));
+    assert_eq!(BTreeSet::from_iter(printed), given_up);
+
+    let rows = tshark::read(&run.path("sweep.pcapng"), &["mad.method"]);
+    let replies = rows
+        .iter()
+        .filter(|row| row.text("mad.method") == "0x81")
+        .count();
+    assert_eq!([&summary["answered"], &summary["undecided"]], [replies, 0]);
+}
+
+#[test]
+fn two_managers_are_told_apart_by_their_return_paths() {
+    let script = "mlx4ctl flags quiet,recv; mkdir other
+        SIM_HOST=sm opensm -o -f sm.log; SIM_HOST=peer OSM_CACHE_DIR=other opensm -o -f peer.log
+        mlx4ctl trace --ring >trace; mlx4ctl capture --ring -w both.pcapng
+        mlx4ctl decode -s --json both.pcapng >summary; mlx4ctl decode -s both.pcapng >text
+        for route in $(sed -n 's/.*the node at route \\([0-9,]*\\).*/\\1/p' text); do
+            mlx4ctl smp NodeDescription $route | tail -n 1
+        done >names";
+    let run = Run::new().script(script).success();
+    assert_eq!(
+        run.read("names").split_whitespace().collect::<Vec<_>>(),
+        ["NodeString", "\"sm\"", "NodeString", "\"peer\""]
+    );
+    let summary = run.json("summary");
+    let paths: Vec<_> = summary["senders"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|it| it["return_path"].as_str())
+        .collect();
+    assert_eq!(paths, ["0,1,1", "0,3,1"]);
+    let trace = run.read("trace");
+    assert!(
+        paths
+            .iter()
+            .all(|path| trace.contains(&format!("route 0,1,2 return {path}\n"))),
+        "{trace}"
+    );
+}
+
+#[test]
+fn a_filter_by_the_ports_own_lid_passes_what_decode_does() {
+    let script = r#"SIM_HOST=sm opensm -o -f sm.log; lid=$(mlx4ctl smp PortInfo 0 | awk '$1 == "LID" {print $2}')
+        queries='mlx4ctl smp NodeInfo 1; mlx4ctl smp NodeInfo 0,1; mlx4ctl smp PortInfo 2'
+        mlx4ctl capture -w all.pcapng -- sh -c "$queries"; mlx4ctl decode --json --lid $lid all.pcapng >later
+        mlx4ctl filter --lid $lid; mlx4ctl capture -w own.pcapng -- sh -c "$queries"; mlx4ctl decode --json own.pcapng >sooner"#;
+    let run = Run::new().script(script).success();
+    let [sooner, later] = ["sooner", "later"].map(|name| {
+        Vec::from_iter(
+            lines(&run, name)
+                .iter()
+                .map(|it| json!([it["slid"], it["dlid"], it["method"], it["attribute"]])),
+        )
+    });
+    assert_eq!((sooner.len(), sooner), (4, later));
+}
+
+#[test]
+fn flags_with_two_readings_are_refused_and_off_is_zero() {
+    let script = "mlx4ctl flags 00000100 2>refusal && exit 9; mlx4ctl flags 0000007f --json >hex; mlx4ctl flags off --json >off";
+    let run = Run::new().script(script).success();
+    assert!(
+        run.read("refusal")
+            .contains("ambiguous: write 0x100 if it is hex"),
+        "{}",
+        run.read("refusal")
+    );
+    assert_eq!(
+        ["hex", "off"].map(|name| run.json(name)["adapters"][0]["stat_flags"].clone()),
+        [0x7f, 0]
+    );
+}
