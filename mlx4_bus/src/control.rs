@@ -4,15 +4,17 @@ use kmdf::wdf::device::Device;
 use kmdf::wdf::file::FileObject;
 use kmdf::wdf::request::Request;
 use kmdf::{Arc, Passive, Result, shared};
+use mlx4_abi::ioctl::status::Status;
 use mlx4_abi::ioctl::{DEVICE_INTERFACE, Error};
-use mlx4_adapter::Adapter;
-use mlx4_control::{Outcome, Session};
+use mlx4_adapter::Wake;
+use mlx4_adapter::ioctl::{self, Buffer, Call, Outcome, Session};
 use mlx4_trace::StatFlags;
 use wdk_sys::GUID;
 
-use crate::host::Host;
-use crate::requests::{Requests, Topic, Waker};
+use crate::host::{Adapter, Host};
+use crate::requests::{Requests, Waker};
 use crate::settings;
+use crate::slot::SlotClaim;
 
 /// Lets programs find `device`.
 pub fn expose(passive: &Passive, device: &Device) -> Result {
@@ -33,24 +35,23 @@ pub struct OpenHandle {
 
 /// What programs reach.
 pub struct Control {
-    pub adapter: Arc<Adapter<Host>>,
+    pub adapter: Arc<Adapter>,
+    pub slot: Arc<SlotClaim>,
     pub requests: Requests<OpenHandle>,
 }
 
 impl Control {
     pub fn open(&self, file: FileObject) -> Result<Arc<OpenHandle>> {
-        let session =
-            Session::new(&self.adapter).ok_or(kmdf::Error::no_memory("opening a session"))?;
         let waker = self.requests.add_handle(file)?;
         let handle = OpenHandle {
-            session,
+            session: Session::default(),
             waker: waker.clone(),
         };
         shared(handle).inspect_err(|_| self.requests.forget(&waker))
     }
 
-    pub fn handle_closed(&self, handle: &OpenHandle) {
-        handle.session.close(&self.adapter);
+    pub fn handle_closed(&self, passive: &Passive, handle: &OpenHandle) {
+        handle.session.close(passive, &self.adapter);
         // The framework misses a request that is between two queues just now.
         handle.waker.wake();
     }
@@ -60,18 +61,15 @@ impl Control {
     }
 
     /// Runs `request`, and completes or parks it.
-    pub fn attempt(&self, mut request: Request<OpenHandle>) {
+    pub fn attempt(&self, passive: &Passive, mut request: Request<OpenHandle>) {
         let Some(handle) = request.file() else {
             return request.fail(Error::UNKNOWN_CODE.ntstatus());
         };
         let seen = handle.waker.seen();
-        let outcome = self.dispatch(&handle.session, &mut request);
-        let (client, is_reader) = handle.session.waits_for();
-        let topics = client
-            .map(Topic::Client)
-            .into_iter()
-            .chain(is_reader.then_some(Topic::Records));
-        topics.for_each(|topic| handle.waker.subscribe(topic));
+        let outcome = self.dispatch(passive, &handle, &mut request);
+        if handle.session.is_reader() {
+            handle.waker.follow_records();
+        }
         match outcome {
             Ok(Outcome::Done(length)) => request.complete(length),
             Ok(Outcome::Pending) => self.requests.park(&handle.waker, request, seen),
@@ -81,41 +79,54 @@ impl Control {
 
     fn dispatch(
         &self,
-        session: &Session<Host>,
+        passive: &Passive,
+        handle: &OpenHandle,
         request: &mut Request<OpenHandle>,
     ) -> core::result::Result<Outcome, Error> {
         if self.requests.is_removed() {
             return Err(Error::REMOVED);
         }
-        let call = request
+        let buffered = request
             .buffered()
             .map_err(|error| Error(error.status.cast_unsigned()))?;
-        mlx4_control::dispatch(
-            &self.adapter,
-            session,
-            self.adapter.platform(),
-            call.code,
-            call.buffer,
-            call.input_length,
-            call.output_length,
-        )
+        let host = &Caller {
+            slot: &self.slot,
+            waker: &handle.waker,
+        };
+        let call = Call {
+            passive,
+            adapter: &self.adapter,
+            session: &handle.session,
+            host,
+        };
+        let io = Buffer {
+            bytes: buffered.buffer,
+            input_len: buffered.input_length,
+            output_len: buffered.output_length,
+        };
+        ioctl::dispatch(&call, buffered.code, io)
     }
 }
 
-impl mlx4_control::Host for Host {
-    fn slot(&self) -> Option<u8> {
-        self.slot.held().map(|slot| slot as u8)
-    }
+/// The Windows side of one request.
+struct Caller<'a> {
+    slot: &'a SlotClaim,
+    waker: &'a Arc<Waker>,
+}
 
-    fn flags(&self) -> u32 {
-        self.slot.flags().bits()
+impl ioctl::Host for Caller<'_> {
+    fn describe(&self, status: &mut Status) {
+        status.slot = self.slot.held().map_or(Status::NO_SLOT, |slot| slot as u8);
+        status.stat_flags = self.slot.flags().bits();
+        status.registry_flags = settings::stat_flags().bits();
     }
 
     fn set_flags(&self, flags: u32) {
         self.slot.set_flags(StatFlags::from_bits_truncate(flags));
     }
 
-    fn registry_flags(&self) -> u32 {
-        settings::stat_flags().bits()
+    fn wake(&self) -> Option<Wake> {
+        let waker = self.waker.clone();
+        Some(kmdf::boxed(move || waker.wake()).ok()?)
     }
 }

@@ -15,9 +15,10 @@ use kmdf::wdf::pnp::DeviceEvents;
 use kmdf::wdf::request::Request;
 use kmdf::wdf::resources::{InterruptKind, Resources};
 use kmdf::wdf::timer::Timer;
-use kmdf::{Arc, Error, Passive, Result, shared};
-use mlx4_adapter::{Adapter, Fault, Options, SERVICE_PERIOD};
-use mlx4_stats::Statistics;
+use kmdf::{Arc, Error, Passive, Result, boxed, shared};
+use mlx4_adapter::{CHECK_PERIOD, Options, Severity, Sink, Statistics, Work};
+use mlx4_hca::Fault;
+
 use mlx4_trace::{SLOTS, Settings, SlotOwner, SlotTable, Tracer};
 use wdk_sys::{
     FILE_DEVICE_BUS_EXTENDER, STATUS_DEVICE_HARDWARE_ERROR, STATUS_INSUFFICIENT_RESOURCES,
@@ -27,10 +28,13 @@ use wdk_sys::{
 use crate::bus::{self, Children};
 use crate::control::{self, Control, OpenHandle};
 use crate::hardware::Hardware;
-use crate::host::Host;
-use crate::log::Severity;
+use crate::host::{Adapter, Host};
 use crate::reporter::Reporter;
 use crate::requests::Requests;
+use crate::settings;
+use crate::sink::DeviceSink;
+
+const WORK: [Work; 2] = [Work::Agent, Work::Health];
 
 /// What all adapters share.
 #[derive(Clone)]
@@ -45,7 +49,9 @@ pub struct Services {
 pub struct DeviceContext {
     /// The adapter's counters. They come first, so that a debugger needs no types to find them.
     totals: AtomicPtr<Statistics>,
-    adapter: Arc<Adapter<Host>>,
+    adapter: Arc<Adapter>,
+    sink: DeviceSink,
+    options: Options,
     control: Control,
     children: Arc<Children>,
     services: Services,
@@ -72,7 +78,7 @@ impl DeviceContext {
             move || for_dpc.process_events(),
         )?;
         Self::connect(this, passive)?;
-        control::expose(passive, &this.host().device)?;
+        control::expose(passive, &this.sink.device)?;
         services.reporter.add(passive, &this.adapter)?;
         this.take_slot();
         Ok(())
@@ -88,25 +94,31 @@ impl DeviceContext {
     ) -> Result<Arc<Self>> {
         let requests = Requests::new(device)?;
         let (reporter, handles) = (services.reporter.wake.clone(), requests.wakers.clone());
-        let host = Host::new(passive, device, settings.stat_flags, reporter, handles)?;
+        let sink = DeviceSink::new(device, settings.stat_flags, reporter, handles)?;
+        let host = shared(Host::new(passive, device)?)?;
         let tracer = Tracer::new(settings.trace_records)
             .map_err(|_| Error::no_memory("allocating the TraceRecords ring"))?;
         tracer.set_show_keys(settings.show_keys);
         let options = Options {
             clear_counters: settings.clear_counters,
+            port_types: settings.port_types,
+            description: None,
         };
-        let adapter = Adapter::new(host, tracer, options);
-        let adapter = shared(adapter.map_err(|_| Error::no_memory("allocating the adapter"))?)?;
+        let adapter = Adapter::new(host, boxed(sink.clone())?, tracer)
+            .map_err(|_| Error::no_memory("allocating the adapter"))?;
         shared(Self {
-            totals: AtomicPtr::new(ptr::from_ref(adapter.statistics()).cast_mut()),
+            totals: AtomicPtr::new(ptr::from_ref(&*adapter.monitor().totals).cast_mut()),
             control: Control {
                 adapter: adapter.clone(),
+                slot: sink.slot.clone(),
                 requests,
             },
-            children: Children::new(passive, &adapter)?,
+            children: Children::new(passive, device, &adapter)?,
             adapter,
+            sink,
+            options,
             services: services.clone(),
-            tick: Timer::periodic(device, SERVICE_PERIOD)?,
+            tick: Timer::periodic(device, CHECK_PERIOD)?,
             told_of_no_slot: AtomicBool::new(false),
         })
     }
@@ -116,63 +128,66 @@ impl DeviceContext {
         let device = this.clone();
         this.tick.connect(passive, move || {
             device.follow_clock();
-            device.host().service.request();
+            device.sink.schedule(Work::Health);
         })?;
+        for work in WORK {
+            let adapter = this.adapter.clone();
+            this.sink
+                .item(work)
+                .connect(passive, move |passive| adapter.work(passive, work))?;
+        }
         let adapter = this.adapter.clone();
-        this.host()
-            .service
-            .connect(passive, move |_| adapter.service())?;
-        let adapter = this.adapter.clone();
-        let mad_timer = &this.host().mad_timer;
-        mad_timer.connect(passive, move || adapter.timer_expired())?;
+        this.sink
+            .timer
+            .connect(passive, move || adapter.timer_expired())?;
         let device = this.clone();
-        this.control.requests.retry.connect(passive, move |_| {
-            let control = &device.control;
-            control
-                .requests
-                .retry_due(|request| control.attempt(request));
-        })
-    }
-
-    fn host(&self) -> &Host {
-        self.adapter.platform()
+        this.control
+            .requests
+            .retry
+            .connect(passive, move |passive| {
+                let control = &device.control;
+                control
+                    .requests
+                    .retry_due(|request| control.attempt(passive, request));
+            })
     }
 
     fn take_slot(&self) {
-        let ring = self.adapter.tracer().ring_memory();
-        let slot = self.host().slot.take(self.services.slots, || SlotOwner {
+        let ring = self.adapter.monitor().tracer.ring_memory();
+        let slot = self.sink.slot.take(self.services.slots, || SlotOwner {
             context: ptr::from_ref(self).cast_mut(),
-            device: self.host().device.address() as *mut c_void,
+            device: self.sink.device.address() as *mut c_void,
             ring: ring.as_ptr().cast_mut().cast(),
             ring_bytes: size_of_val(ring),
         });
-        self.adapter.tracer().set_slot(slot.map(|slot| slot as u8));
+        self.adapter.monitor().set_slot(slot);
         if slot.is_none() && !self.told_of_no_slot.swap(true, Relaxed) {
             let message = format_args!(
                 "no slot: all {SLOTS} slots of g_stat are taken, so this adapter does not trace"
             );
-            self.host().report(Severity::Warning, message);
+            self.sink.log(Severity::Warning, message);
         }
     }
 
     fn leave_slot(&self) {
-        self.adapter.tracer().set_slot(None);
-        self.host()
-            .slot
-            .leave(self.services.slots, &self.host().device);
+        self.adapter.monitor().set_slot(None);
+        self.sink.slot.leave(self.services.slots, &self.sink.device);
     }
 
     /// Records hold uptime. This keeps their wall-clock time right when the clock is set.
     fn follow_clock(&self) {
         let boot = time::since_unix_epoch().saturating_sub(time::since_boot());
-        self.adapter.tracer().set_boot_time(boot.as_nanos() as u64);
+        self.adapter
+            .monitor()
+            .tracer
+            .set_boot_time(boot.as_nanos() as u64);
     }
 
     /// Reports a failure of this crate's own. The adapter reports the card's.
     fn report(&self, error: &Error) {
-        let firmware = self.adapter.identity().firmware;
-        self.host().report(
-            Severity::Error,
+        let firmware = self.adapter.monitor().identity().firmware;
+        self.sink.log(
+            Severity::Failure,
             format_args!("{error}; firmware {firmware}"),
         );
     }
@@ -182,27 +197,37 @@ impl DeviceEvents for DeviceContext {
     fn prepare_hardware(&self, passive: &Passive, resources: &Resources<'_>) -> Result {
         let hardware =
             Hardware::open(passive, resources).inspect_err(|error| self.report(error))?;
-        self.host().hardware.replace(passive, Some(hardware));
-        Ok(())
+        let interrupt = match hardware.interrupt {
+            InterruptKind::Message => mlx4_hca::InterruptKind::Message,
+            InterruptKind::Line => mlx4_hca::InterruptKind::Line,
+        };
+        self.adapter
+            .attach(passive, hardware, interrupt)
+            .map_err(card_failure)
     }
 
-    fn d0_entry(&self, _: &Passive) -> Result {
-        let host = self.host();
+    fn d0_entry(&self, passive: &Passive) -> Result {
         self.take_slot();
         self.follow_clock();
-        let interrupt = match host.hardware.with(|hardware| hardware.interrupt) {
-            Some(InterruptKind::Message) => mlx4_adapter::InterruptKind::Message,
-            _ => mlx4_adapter::InterruptKind::Line,
-        };
-        self.adapter.start(interrupt).map_err(card_failure)?;
-        host.service.enable();
+        let description = settings::node_description(passive, self.sink.slot.last());
+        self.adapter
+            .start(
+                passive,
+                &Options {
+                    description,
+                    ..self.options
+                },
+            )
+            .map_err(card_failure)?;
+        WORK.into_iter()
+            .for_each(|work| self.sink.item(work).enable());
         self.control.requests.begin_waits();
         Ok(())
     }
 
-    fn interrupts_enabled(&self, _: &Passive) -> Result {
-        self.adapter.enable_events().map_err(card_failure)?;
-        self.tick.start(SERVICE_PERIOD);
+    fn interrupts_enabled(&self, passive: &Passive) -> Result {
+        self.adapter.open(passive).map_err(card_failure)?;
+        self.tick.start(CHECK_PERIOD);
         Ok(())
     }
 
@@ -212,7 +237,7 @@ impl DeviceEvents for DeviceContext {
 
     fn first_start_failed(&self, _: &Passive, _: Error) {
         // Otherwise the framework resets the card five more times, while an installer sees no problem.
-        self.host().device.set_failed(Recovery::None);
+        self.sink.device.set_failed(Recovery::None);
     }
 
     fn surprise_removed(&self, _: &Passive) {
@@ -221,23 +246,23 @@ impl DeviceEvents for DeviceContext {
 
     fn disabling_interrupts(&self, passive: &Passive) {
         self.tick.stop(passive);
-        self.adapter.quiesce();
-        self.host().mad_timer.stop(passive);
+        self.adapter.close(passive);
+        self.sink.timer.stop(passive);
     }
 
     fn d0_exit(&self, passive: &Passive) {
-        self.host().service.disable(passive);
-        self.adapter.stop();
+        WORK.into_iter()
+            .for_each(|work| self.sink.item(work).disable(passive));
+        self.adapter.stop(passive);
         let control = &self.control;
         control
             .requests
-            .end_waits(passive, |request| control.attempt(request));
+            .end_waits(passive, |request| control.attempt(passive, request));
         self.leave_slot();
     }
 
     fn release_hardware(&self, passive: &Passive) {
-        self.adapter.release();
-        self.host().hardware.replace(passive, None);
+        self.adapter.detach(passive);
     }
 
     fn removing(&self, passive: &Passive) {
@@ -257,12 +282,12 @@ impl ControlEvents for DeviceContext {
         self.control.open(object)
     }
 
-    fn device_control(&self, _: &Passive, request: Request<OpenHandle>) {
-        self.control.attempt(request);
+    fn device_control(&self, passive: &Passive, request: Request<OpenHandle>) {
+        self.control.attempt(passive, request);
     }
 
-    fn handle_closed(&self, _: &Passive, handle: &OpenHandle) {
-        self.control.handle_closed(handle);
+    fn handle_closed(&self, passive: &Passive, handle: &OpenHandle) {
+        self.control.handle_closed(passive, handle);
     }
 
     fn file_closed(&self, _: &Passive, handle: &OpenHandle) {
@@ -273,7 +298,7 @@ impl ControlEvents for DeviceContext {
 fn card_failure(fault: Fault) -> Error {
     let status = match fault {
         Fault::NoMemory(_) => STATUS_INSUFFICIENT_RESOURCES,
-        Fault::Timeout(_) => STATUS_IO_TIMEOUT,
+        Fault::Timeout(..) => STATUS_IO_TIMEOUT,
         Fault::Gone(_) => STATUS_NO_SUCH_DEVICE,
         _ => STATUS_DEVICE_HARDWARE_ERROR,
     };

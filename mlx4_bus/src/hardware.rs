@@ -5,7 +5,7 @@ use kmdf::wdf::mmio::{DeviceMemory, Mapping};
 use kmdf::wdf::pci::ConfigSpace;
 use kmdf::wdf::resources::{InterruptKind, Resources};
 use kmdf::{Error, Passive, Result};
-use mlx4_adapter::Bar;
+use mlx4_hca::platform::{self, Bar, Register, Registers};
 use wdk_sys::{STATUS_DEVICE_CONFIGURATION_ERROR, STATUS_NO_SUCH_DEVICE, STATUS_NOT_SUPPORTED};
 
 const MELLANOX: u16 = 0x15b3;
@@ -18,7 +18,7 @@ const DEVICE_IDS: [u16; 9] = [
 pub struct Hardware {
     control: Mapping,
     doorbells: Mapping,
-    pub config: ConfigSpace,
+    config: ConfigSpace,
     pub interrupt: InterruptKind,
 }
 
@@ -37,12 +37,41 @@ impl Hardware {
         })
     }
 
-    #[inline]
-    pub fn bar(&self, bar: Bar) -> &Mapping {
+    #[inline(always)]
+    fn bar(&self, bar: Bar) -> &Mapping {
         match bar {
             Bar::Control => &self.control,
             Bar::Doorbells => &self.doorbells,
         }
+    }
+}
+
+impl Registers for Hardware {
+    fn read32(&self, register: Register) -> u32 {
+        self.bar(register.bar).read32(register.offset)
+    }
+
+    #[inline(always)]
+    fn write32(&self, register: Register, value: u32) {
+        self.bar(register.bar).write32(register.offset, value);
+    }
+
+    fn write64(&self, register: Register, value: u64) {
+        self.bar(register.bar).write64(register.offset, value);
+    }
+
+    fn mapped_bytes(&self, bar: Bar) -> usize {
+        self.bar(bar).length()
+    }
+}
+
+impl platform::ConfigSpace for Hardware {
+    fn read_config(&self, offset: u8, bytes: &mut [u8]) -> bool {
+        self.config.read(offset.into(), bytes)
+    }
+
+    fn write_config(&self, offset: u8, bytes: &[u8]) -> bool {
+        self.config.write(offset.into(), bytes)
     }
 }
 

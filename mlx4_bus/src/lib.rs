@@ -27,6 +27,7 @@ mod log;
 mod reporter;
 mod requests;
 mod settings;
+mod sink;
 mod slot;
 mod wake;
 

@@ -10,12 +10,11 @@ use kmdf::nt::debugger::Level;
 use kmdf::nt::{guid, time};
 use kmdf::sync::WaitLock;
 use kmdf::{Arc, Error, Passive, Result, shared};
-use mlx4_adapter::Adapter;
-use mlx4_stats::AdapterCounter;
+use mlx4_abi::counters::AdapterCounter;
 use mlx4_trace::{Debugger, PrintQueue, Printer, Step};
 
 use crate::etw::{self, Follower};
-use crate::host::Host;
+use crate::host::Adapter;
 use crate::log::DEBUGGER;
 use crate::wake::ReporterWake;
 
@@ -35,7 +34,7 @@ struct State {
 
 /// One adapter's ring, and those in the driver who read it.
 struct Source {
-    adapter: Arc<Adapter<Host>>,
+    adapter: Arc<Adapter>,
     /// The lowest that was free when the adapter was added. Unlike a slot, it outlasts sleep.
     number: u32,
     queue: PrintQueue,
@@ -43,18 +42,19 @@ struct Source {
     _crash_dump: CrashDump<DumpedRing>,
 }
 
-struct DumpedRing(Arc<Adapter<Host>>);
+struct DumpedRing(Arc<Adapter>);
 
 impl DumpSource for DumpedRing {
     fn prepare(&self) -> &[AtomicU64] {
-        self.0.tracer().ring_memory()
+        self.0.monitor().tracer.ring_memory()
     }
 }
 
 impl Source {
     fn count_losses(&mut self) {
         self.adapter
-            .statistics()
+            .monitor()
+            .totals
             .add(AdapterCounter::TraceRecordsLost, self.queue.take_lost());
     }
 }
@@ -75,9 +75,9 @@ impl Reporter {
 
     /// Starts to report an adapter's records, and puts its ring in crash dumps.
     #[inline(never)]
-    pub fn add(&self, passive: &Passive, adapter: &Arc<Adapter<Host>>) -> Result {
+    pub fn add(&self, passive: &Passive, adapter: &Arc<Adapter>) -> Result {
         let no_memory = |_| Error::no_memory("allocating the print queue");
-        let tracer = adapter.tracer();
+        let tracer = &adapter.monitor().tracer;
         let queue = PrintQueue::new(tracer).map_err(no_memory)?;
         self.state.with(passive, |State { sources, .. }| {
             sources.try_reserve(1).map_err(no_memory)?;
@@ -102,8 +102,8 @@ impl Reporter {
     }
 
     /// Reports what is left of an adapter's records, and lets go of it.
-    pub fn remove(&self, passive: &Passive, adapter: &Arc<Adapter<Host>>) {
-        let tracer = adapter.tracer();
+    pub fn remove(&self, passive: &Passive, adapter: &Arc<Adapter>) {
+        let tracer = &adapter.monitor().tracer;
         self.state.with(passive, |State { printer, sources }| {
             let is_leaving = |source: &Source| Arc::ptr_eq(&source.adapter, adapter);
             if let Some(source) = sources.iter_mut().find(|source| is_leaving(source)) {
@@ -121,7 +121,9 @@ impl Reporter {
     pub fn follow_etw_sessions(&self, passive: &Passive) {
         self.state.with(passive, |state| {
             for source in &mut state.sources {
-                source.follower.follow_sessions(source.adapter.tracer());
+                source
+                    .follower
+                    .follow_sessions(&source.adapter.monitor().tracer);
             }
         });
         self.wake.now();
@@ -139,7 +141,7 @@ impl Reporter {
             let mut next = Step::Idle;
             let mut served = None;
             for (index, source) in sources.iter_mut().enumerate() {
-                let tracer = source.adapter.tracer();
+                let tracer = &source.adapter.monitor().tracer;
                 if source.follower.write_some(tracer) {
                     next = Step::Again;
                 }

@@ -4,8 +4,8 @@
 //! afterwards for a wake-up that it may have missed.
 
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use kmdf::sync::{Seen, SpinLock, WakeCount};
 use kmdf::wdf::device::Device;
@@ -15,16 +15,6 @@ use kmdf::wdf::request::Request;
 use kmdf::wdf::work_item::WorkItem;
 use kmdf::{Arc, Passive, Result, shared};
 use mlx4_abi::ioctl::Error;
-use mlx4_adapter::ClientSlot;
-
-use crate::wake::bit;
-
-/// What an open handle can wait for.
-#[derive(Clone, Copy)]
-pub enum Topic {
-    Client(ClientSlot),
-    Records,
-}
 
 /// The wake-up of one open handle.
 pub struct Waker {
@@ -33,8 +23,7 @@ pub struct Waker {
     /// Its parked requests are to be tried again.
     due: AtomicBool,
     retry: WorkItem,
-    /// Its topics: a bit for each client slot, and whether records are one.
-    clients: AtomicU64,
+    /// New trace records wake it.
     reads: AtomicBool,
 }
 
@@ -51,23 +40,11 @@ impl Waker {
         self.count.seen()
     }
 
-    /// Has [`Wakers::wake`] wake the handle for `topic`.
-    pub fn subscribe(&self, topic: Topic) {
-        if self.has(topic) {
-            return;
-        }
-        match topic {
-            Topic::Client(slot) => _ = self.clients.fetch_or(bit(slot), SeqCst),
-            Topic::Records => self.reads.store(true, SeqCst),
-        }
-        // A request that ran before this may have missed the topic's wake-up.
-        self.wake();
-    }
-
-    fn has(&self, topic: Topic) -> bool {
-        match topic {
-            Topic::Client(slot) => self.clients.load(SeqCst) & bit(slot) != 0,
-            Topic::Records => self.reads.load(SeqCst),
+    /// Has [`Wakers::wake_readers`] wake the handle.
+    pub fn follow_records(&self) {
+        if !self.reads.swap(true, SeqCst) {
+            // A request that ran before this may have missed a record's wake-up.
+            self.wake();
         }
     }
 
@@ -82,10 +59,10 @@ impl Waker {
 pub struct Wakers(SpinLock<Vec<Arc<Waker>>>);
 
 impl Wakers {
-    /// Wakes the handles that have subscribed to `topic`.
-    pub fn wake(&self, topic: Topic) {
+    /// Wakes the handles that read the trace.
+    pub fn wake_readers(&self) {
         self.0.with(|all| {
-            let subscribers = all.iter().filter(|waker| waker.has(topic));
+            let subscribers = all.iter().filter(|waker| waker.reads.load(SeqCst));
             subscribers.for_each(|waker| waker.wake());
         });
     }
@@ -123,7 +100,7 @@ impl<F> Requests<F> {
             count: WakeCount::new(),
             due: AtomicBool::new(false),
             retry: self.retry.clone(),
-            clients: AtomicU64::new(0),
+
             reads: AtomicBool::new(false),
         })?;
         let add = |all: &mut Vec<_>| all.try_reserve(1).map(|()| all.push(waker.clone()));

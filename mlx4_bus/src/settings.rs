@@ -39,6 +39,40 @@ pub fn load(passive: &Passive, driver: DriverObject) -> Settings {
     settings
 }
 
+/// `COMPUTER HCA-1` for the adapter in the first slot, as Linux names its own; `None` if the name
+/// cannot be read.
+#[inline(never)]
+pub fn node_description(passive: &Passive, slot: Option<usize>) -> Option<[u8; 64]> {
+    // `ActiveComputerName` does not exist yet when drivers start at boot.
+    const KEY: &str =
+        r"\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ComputerName";
+    let mut buffer = [0; 128];
+    let Value::Present { data, .. } = Key::open(passive, KEY)
+        .ok()?
+        .read("ComputerName", &mut buffer)
+        .ok()?
+    else {
+        return None;
+    };
+    let units = data
+        .as_chunks()
+        .0
+        .iter()
+        .map(|unit| u16::from_le_bytes(*unit));
+    let name = char::decode_utf16(units.take_while(|unit| *unit != 0));
+    let number = slot.and_then(|slot| char::from_digit(slot as u32 + 1, 10));
+    let suffix = " HCA"
+        .chars()
+        .chain(number.into_iter().flat_map(|digit| ['-', digit]));
+    let mut description = [0; 64];
+    let mut rest = &mut description[..];
+    for letter in name.chain(suffix.map(Ok)) {
+        let letter = letter.ok()?;
+        letter.encode_utf8(rest.split_off_mut(..letter.len_utf8())?);
+    }
+    Some(description)
+}
+
 /// What `StatFlags` in the registry says now.
 pub fn stat_flags() -> StatFlags {
     let mut settings = Settings::DEFAULT;

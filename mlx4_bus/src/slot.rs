@@ -8,11 +8,11 @@ use kmdf::sync::{SpinLock, StaticRef};
 use kmdf::wdf::device::Device;
 use mlx4_trace::{SlotOwner, SlotTable, StatFlags};
 
-/// What the post path of an adapter without a slot reads.
+/// The flags of an adapter without a slot.
 static NO_FLAGS: AtomicU32 = AtomicU32::new(0);
 
 pub struct SlotClaim {
-    /// The flags in the slot, or `NO_FLAGS`. The post path reads them without the lock.
+    /// The flags in the slot, or `NO_FLAGS`.
     live_flags: StaticRef<AtomicU32>,
     state: SpinLock<State>,
 }
@@ -38,11 +38,12 @@ impl SlotClaim {
     }
 
     /// Takes the last slot again if it is free, or else any other, unless one is held already.
+    /// Gives its index and its flags.
     pub fn take<C>(
         &self,
         slots: &'static SlotTable<C>,
         owner: impl FnOnce() -> SlotOwner<C> + Send,
-    ) -> Option<usize> {
+    ) -> Option<(u8, &'static AtomicU32)> {
         self.state.with(|state| {
             state.held = state
                 .held
@@ -51,7 +52,7 @@ impl SlotClaim {
             let slot = state.held.and_then(|index| slots.get(index));
             self.live_flags
                 .set(slot.map_or(&NO_FLAGS, |slot| &slot.flags));
-            state.held
+            state.held.map(|index| (index as u8, self.live_flags.get()))
         })
     }
 
@@ -77,8 +78,7 @@ impl SlotClaim {
     }
 
     /// The flags in the slot, where a debugger may have edited them. Empty without a slot.
-    #[inline]
-    pub fn live_flags(&self) -> StatFlags {
+    fn live_flags(&self) -> StatFlags {
         StatFlags::from_bits_retain(self.live_flags.get().load(Relaxed))
     }
 

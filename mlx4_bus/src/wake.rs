@@ -1,16 +1,13 @@
-//! The wake-ups that an adapter gives to those above it, without knowing them.
+//! The wake-up of the thread that reports trace records.
 
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU64, fence};
+use core::sync::atomic::{AtomicBool, fence};
 use core::time::Duration;
 
 use kmdf::sync::Event;
-use kmdf::wdf::device::Device;
-use kmdf::wdf::work_item::WorkItem;
-use kmdf::{Error, Passive, Result};
-use mlx4_adapter::ClientSlot;
 
-/// Wakes the thread that reports trace records.
+use kmdf::{Error, Passive, Result};
+
 pub struct ReporterWake {
     event: Event,
     /// The thread wants the event set for the next record.
@@ -48,39 +45,5 @@ impl ReporterWake {
 
     pub fn wait(&self, passive: &Passive, limit: Option<Duration>) {
         self.event.wait(passive, limit);
-    }
-}
-
-const _: () = assert!(ClientSlot::COUNT <= u64::BITS as usize);
-
-pub fn bit(slot: ClientSlot) -> u64 {
-    1 << slot.index()
-}
-
-/// Schedules the callbacks of child drivers. A direct call could recurse through the child's next
-/// post, on a stack of 12 KiB.
-pub struct ChildWake {
-    /// By client slot: those that are children, and those that are due a callback.
-    pub connected: AtomicU64,
-    pub due: AtomicU64,
-    pub callbacks: WorkItem,
-}
-
-impl ChildWake {
-    pub fn new(device: &Device) -> Result<Self> {
-        Ok(Self {
-            connected: AtomicU64::new(0),
-            due: AtomicU64::new(0),
-            callbacks: WorkItem::new(device)?,
-        })
-    }
-
-    /// Arranges a callback, and returns whether the client is a child.
-    pub fn notify(&self, slot: ClientSlot) -> bool {
-        let is_child = self.connected.load(SeqCst) & bit(slot) != 0;
-        if is_child && self.due.fetch_or(bit(slot), SeqCst) == 0 {
-            self.callbacks.request();
-        }
-        is_child
     }
 }

@@ -1,100 +1,175 @@
 //! The contexts of memory regions, event queues, completion queues and queue pairs.
 
-use crate::command::Opcode;
-use crate::field::word;
-use crate::registers::UAR_PAGE;
-use crate::wqe::{RECEIVE_STRIDE, SEND_STRIDE};
+use ib_wire::{QKey, Qpn};
 
-/// Bytes in an MPT entry, an EQ context or a CQ context.
-pub const SMALL_CONTEXT_BYTES: usize = 64;
-/// Bytes in a QP context.
-pub const QP_CONTEXT_BYTES: usize = 248;
-/// Where a QP context starts in its mailbox, after the mask of optional parameters.
-pub const QP_CONTEXT_OFFSET: usize = 8;
+use crate::field::{Layout, Uint, byte, half, quad, word};
+use crate::number::{Cqn, Eqn, MttIndex, Pdn, PortNumber, RingSize, SpecialQp};
+use crate::registers::UAR_PAGE;
+use crate::wqe::{RECEIVE_STRIDE, UNIT};
 
 layout! {
     /// A memory protection table entry.
-    mpt {
-        STATUS = word(0x00, 31, 28),
-        MEMORY_IO = word(0x00, 17, 17),
-        ATOMIC = word(0x00, 14, 14),
-        REMOTE_WRITE = word(0x00, 13, 13),
-        REMOTE_READ = word(0x00, 12, 12),
-        LOCAL_WRITE = word(0x00, 11, 11),
-        LOCAL_READ = word(0x00, 10, 10),
-        PHYSICAL = word(0x00, 9, 9),
-        REGION = word(0x00, 8, 8),
-        KEY = word(0x08, 31, 0),
-        INVALIDATION = word(0x0c, 25, 24),
-        PD = word(0x0c, 23, 0),
-        START = quad(0x10, 63, 0),
-        LENGTH = quad(0x18, 63, 0),
-        LENGTH_BIT_64 = word(0x28, 22, 22),
-        MTT_OFFSET = quad(0x2c, 39, 0),
-        LOG_PAGE_SIZE = word(0x38, 31, 0),
+    Mpt[64] {
+        STATUS: Uint<4> = word(0x00, 31, 28),
+        MEMORY_IO: bool = word(0x00, 17, 17),
+        ATOMIC: bool = word(0x00, 14, 14),
+        REMOTE_WRITE: bool = word(0x00, 13, 13),
+        REMOTE_READ: bool = word(0x00, 12, 12),
+        LOCAL_WRITE: bool = word(0x00, 11, 11),
+        LOCAL_READ: bool = word(0x00, 10, 10),
+        PHYSICAL: bool = word(0x00, 9, 9),
+        REGION: bool = word(0x00, 8, 8),
+        KEY: u32 = word(0x08, 31, 0),
+        INVALIDATION: Uint<2> = word(0x0c, 25, 24),
+        PD: Pdn = word(0x0c, 23, 0),
+        START: u64 = quad(0x10, 63, 0),
+        LENGTH: u64 = quad(0x18, 63, 0),
+        LENGTH_BIT_64: bool = word(0x28, 22, 22),
+        MTT_OFFSET: Uint<40> = quad(0x2c, 39, 0),
+        LOG_PAGE_SIZE: u32 = word(0x38, 31, 0),
+    }
+}
+
+/// What a memory region covers. Either kind is for local access only: nothing is open to the fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// All of memory, by bus address.
+    AllMemory,
+    /// The pages that translation entries list.
+    Pages {
+        /// The first of those entries.
+        first: MttIndex,
+        /// The address by which work requests know the first byte.
+        start: u64,
+        /// Bytes.
+        length: u64,
+    },
+}
+
+impl Mpt {
+    /// A region of `pd`. `key` is the entry's index, under a tag.
+    pub fn region(key: u32, pd: Pdn, coverage: Coverage) -> Self {
+        const OWNED_BY_SOFTWARE: u64 = 0xf;
+        let mut entry = Self::ZERO;
+        entry
+            .set(Self::STATUS, Uint::of::<OWNED_BY_SOFTWARE>())
+            .set(Self::MEMORY_IO, true)
+            .set(Self::LOCAL_WRITE, true)
+            .set(Self::LOCAL_READ, true)
+            .set(Self::REGION, true)
+            .set(Self::KEY, key)
+            .set(Self::INVALIDATION, Uint::of::<3>())
+            .set(Self::PD, pd)
+            .set(Self::LOG_PAGE_SIZE, crate::PAGE.ilog2());
+        match coverage {
+            Coverage::AllMemory => entry.set(Self::PHYSICAL, true).set(Self::LENGTH, u64::MAX),
+            Coverage::Pages {
+                first,
+                start,
+                length,
+            } => entry
+                .set(Self::MTT_OFFSET, first.byte_offset())
+                .set(Self::START, start)
+                .set(Self::LENGTH, length),
+        };
+        entry
     }
 }
 
 layout! {
     /// An event queue's context.
-    eq {
-        STATUS = word(0x00, 31, 28),
-        STATE = word(0x00, 11, 8),
-        LOG_ENTRIES = word(0x0c, 28, 24),
-        VECTOR = word(0x14, 9, 0),
-        LOG_PAGE_SIZE = word(0x18, 29, 24),
-        MTT_OFFSET = quad(0x18, 39, 0),
-        CONSUMER = word(0x28, 23, 0),
-        PRODUCER = word(0x2c, 23, 0),
+    EqContext[64] {
+        STATUS: Uint<4> = word(0x00, 31, 28),
+        STATE: Uint<4> = word(0x00, 11, 8),
+        LOG_ENTRIES: Uint<5> = word(0x0c, 28, 24),
+        VECTOR: Uint<10> = word(0x14, 9, 0),
+        LOG_PAGE_SIZE: Uint<6> = word(0x18, 29, 24),
+        MTT_OFFSET: Uint<40> = quad(0x18, 39, 0),
+        CONSUMER: Uint<24> = word(0x28, 23, 0),
+        PRODUCER: Uint<24> = word(0x2c, 23, 0),
     }
+}
+
+impl EqContext {
+    /// An armed queue on interrupt vector 0.
+    pub fn armed(size: RingSize, pages: MttIndex) -> Self {
+        const ARMED: u64 = 9;
+        let mut context = Self::ZERO;
+        *context
+            .set(Self::STATE, Uint::of::<ARMED>())
+            .set(Self::LOG_ENTRIES, size.log2().widen())
+            .set(Self::MTT_OFFSET, pages.byte_offset())
+    }
+}
+
+/// Where the card finds a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueMemory {
+    /// Its first translation entry.
+    pub pages: MttIndex,
+    /// The bus address of its doorbell record.
+    pub doorbell_record: u64,
 }
 
 layout! {
     /// A completion queue's context.
-    cq {
-        STATUS = word(0x00, 31, 28),
-        STATE = word(0x00, 11, 8),
-        LOG_ENTRIES = word(0x0c, 28, 24),
-        UAR_PAGE = word(0x0c, 23, 0),
-        EQN = word(0x14, 8, 0),
-        LOG_PAGE_SIZE = word(0x18, 29, 24),
-        MTT_OFFSET = quad(0x18, 39, 0),
-        LAST_NOTIFIED = word(0x20, 23, 0),
-        CONSUMER = word(0x28, 23, 0),
-        PRODUCER = word(0x2c, 23, 0),
-        DOORBELL_RECORD = quad(0x38, 63, 0),
+    CqContext[64] {
+        STATUS: Uint<4> = word(0x00, 31, 28),
+        STATE: Uint<4> = word(0x00, 11, 8),
+        LOG_ENTRIES: Uint<5> = word(0x0c, 28, 24),
+        UAR_PAGE: Uint<24> = word(0x0c, 23, 0),
+        EQN: Eqn = word(0x14, 8, 0),
+        LOG_PAGE_SIZE: Uint<6> = word(0x18, 29, 24),
+        MTT_OFFSET: Uint<40> = quad(0x18, 39, 0),
+        LAST_NOTIFIED: Uint<24> = word(0x20, 23, 0),
+        CONSUMER: Uint<24> = word(0x28, 23, 0),
+        PRODUCER: Uint<24> = word(0x2c, 23, 0),
+        DOORBELL_RECORD: u64 = quad(0x38, 63, 0),
+    }
+}
+
+impl CqContext {
+    /// A queue that is not armed.
+    pub fn new(size: RingSize, eqn: Eqn, memory: QueueMemory) -> Self {
+        let mut context = Self::ZERO;
+        *context
+            .set(Self::LOG_ENTRIES, size.log2().widen())
+            .set(Self::UAR_PAGE, Uint::of::<{ UAR_PAGE as u64 }>())
+            .set(Self::EQN, eqn)
+            .set(Self::MTT_OFFSET, memory.pages.byte_offset())
+            .set(Self::DOORBELL_RECORD, memory.doorbell_record)
     }
 }
 
 layout! {
-    /// The part of a queue pair's context that the MLX transport uses.
-    qp {
-        STATE = word(0x00, 31, 28),
-        SERVICE_TYPE = word(0x00, 19, 16),
-        MIGRATION_STATE = word(0x00, 12, 11),
-        PD = word(0x04, 23, 0),
-        MTU = byte(0x08, 7, 5),
-        LOG_MAX_MESSAGE = byte(0x08, 4, 0),
-        LOG_RECEIVE_ENTRIES = byte(0x09, 6, 3),
-        LOG_RECEIVE_STRIDE = byte(0x09, 2, 0),
-        LOG_SEND_ENTRIES = byte(0x0a, 6, 3),
-        LOG_SEND_STRIDE = byte(0x0a, 2, 0),
-        UAR_PAGE = word(0x0c, 23, 0),
-        QPN = word(0x10, 23, 0),
-        PKEY_INDEX = byte(0x1b, 6, 0),
-        COUNTER_INDEX = byte(0x1c, 7, 0),
-        SCHEDULE_QUEUE = byte(0x38, 7, 0),
-        ACK_FREQUENCY = word(0x70, 31, 28),
-        SEND_PSN = word(0x78, 23, 0),
-        SEND_CQN = word(0x7c, 23, 0),
-        RECEIVE_PSN = word(0x94, 23, 0),
-        RECEIVE_CQN = word(0x9c, 23, 0),
-        DOORBELL_RECORD = quad(0xa0, 63, 0),
-        QKEY = word(0xa8, 31, 0),
-        RECEIVE_COUNTER = half(0xb4),
-        SEND_COUNTER = half(0xb6),
-        LOG_PAGE_SIZE = word(0xc8, 29, 24),
-        MTT_OFFSET = quad(0xc8, 39, 0),
+    /// The part of a queue pair's context that the MLX and UD transports use.
+    QpContext[248] {
+        STATE: Uint<4> = word(0x00, 31, 28),
+        SERVICE_TYPE: Uint<4> = word(0x00, 19, 16),
+        MIGRATION_STATE: Uint<2> = word(0x00, 12, 11),
+        PD: Pdn = word(0x04, 23, 0),
+        MTU: Uint<3> = byte(0x08, 7, 5),
+        LOG_MAX_MESSAGE: Uint<5> = byte(0x08, 4, 0),
+        LOG_RECEIVE_ENTRIES: Uint<4> = byte(0x09, 6, 3),
+        LOG_RECEIVE_STRIDE: Uint<3> = byte(0x09, 2, 0),
+        LOG_SEND_ENTRIES: Uint<4> = byte(0x0a, 6, 3),
+        LOG_SEND_STRIDE: Uint<3> = byte(0x0a, 2, 0),
+        UAR_PAGE: Uint<24> = word(0x0c, 23, 0),
+        QPN: Qpn = word(0x10, 23, 0),
+        PKEY_INDEX: Uint<7> = byte(0x1b, 6, 0),
+        COUNTER_INDEX: u8 = byte(0x1c, 7, 0),
+        SCHEDULE_QUEUE: u8 = byte(0x38, 7, 0),
+        ACK_FREQUENCY: Uint<4> = word(0x70, 31, 28),
+        SEND_PSN: Uint<24> = word(0x78, 23, 0),
+        SEND_CQN: Cqn = word(0x7c, 23, 0),
+        RECEIVE_PSN: Uint<24> = word(0x94, 23, 0),
+        RECEIVE_CQN: Cqn = word(0x9c, 23, 0),
+        DOORBELL_RECORD: u64 = quad(0xa0, 63, 0),
+        QKEY: QKey = word(0xa8, 31, 0),
+        RECEIVE_COUNTER: u16 = half(0xb4),
+        SEND_COUNTER: u16 = half(0xb6),
+        LOG_PAGE_SIZE: Uint<6> = word(0xc8, 29, 24),
+        MTT_OFFSET: Uint<40> = quad(0xc8, 39, 0),
     }
 }
 
@@ -112,147 +187,161 @@ codes! {
     }
 }
 
-/// The key that work requests use for the protection entry with this index.
-pub fn lkey(mpt_index: u32) -> u32 {
-    mpt_index.rotate_left(8)
+/// A step towards ready-to-send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transition {
+    /// From here on the QP takes receive buffers.
+    ResetToInit,
+    /// From here on it receives.
+    InitToReceive,
+    /// From here on it sends.
+    ReceiveToSend,
+    /// Back to work after a failed send, with the receive side undisturbed.
+    SendErrorToSend,
+    /// It stays ready to send, with another Q_Key.
+    NewQKey,
 }
 
-/// Describes all of memory, by bus address, for local access only: nothing is open to the fabric.
-pub fn write_all_memory(context: &mut [u8], mpt_index: u32, pd: u32) {
-    mpt::STATUS.set(context, 0xf_u8);
-    for flag in [
-        mpt::MEMORY_IO,
-        mpt::LOCAL_WRITE,
-        mpt::LOCAL_READ,
-        mpt::PHYSICAL,
-        mpt::REGION,
-    ] {
-        flag.set(context, true);
+/// What kind of packets a queue pair carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// QP0 or QP1, for which software writes the headers.
+    Mlx(SpecialQp),
+    /// Unreliable datagrams.
+    Datagram {
+        /// The entry of the port's P_Key table that the QP uses.
+        pkey_index: Uint<7>,
+        /// The key that arriving packets must have.
+        qkey: QKey,
+    },
+}
+
+impl Transport {
+    /// Bytes from one send WQE to the next.
+    #[inline]
+    pub const fn send_stride(self) -> usize {
+        UNIT << self.log_send_units().get()
     }
-    mpt::KEY.set(context, mpt_index);
-    mpt::INVALIDATION.set(context, 3_u8);
-    mpt::PD.set(context, pd);
-    mpt::LENGTH.set(context, u64::MAX);
-    mpt::LOG_PAGE_SIZE.set(context, crate::PAGE.ilog2());
+
+    const fn log_send_units(self) -> Uint<3> {
+        match self {
+            Self::Mlx(_) => Uint::of::<4>(),
+            Self::Datagram { .. } => Uint::of::<3>(),
+        }
+    }
 }
 
-/// Describes an armed event queue on interrupt vector 0.
-pub fn write_event_queue(context: &mut [u8], entries: u32, mtt_offset: u64) {
-    const ARMED: u8 = 9;
-    eq::STATE.set(context, ARMED);
-    eq::LOG_ENTRIES.set(context, entries.trailing_zeros());
-    eq::MTT_OFFSET.set(context, mtt_offset);
-}
-
-/// Where the card finds a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueueMemory {
-    /// The byte offset of its first translation entry.
-    pub mtt_offset: u64,
-    /// The bus address of its doorbell record.
-    pub doorbell_record: u64,
-}
-
-/// Describes a completion queue that is not armed.
-pub fn write_completion_queue(context: &mut [u8], entries: u32, eqn: u32, memory: QueueMemory) {
-    cq::LOG_ENTRIES.set(context, entries.trailing_zeros());
-    cq::UAR_PAGE.set(context, UAR_PAGE);
-    cq::EQN.set(context, eqn);
-    cq::MTT_OFFSET.set(context, memory.mtt_offset);
-    cq::DOORBELL_RECORD.set(context, memory.doorbell_record);
-}
-
-/// The card's number for QP `number` (0 or 1) of `port` (1 or 2).
-pub fn special_qpn(first_special_qp: u32, port: u8, number: u8) -> u32 {
-    first_special_qp + 2 * u32::from(number) + u32::from(port.saturating_sub(1))
-}
-
-/// QP0 or QP1 of a port.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SpecialQp {
-    /// 1 or 2.
-    pub port: u8,
-    /// 0 or 1.
-    pub number: u8,
-    /// See [`special_qpn`].
-    pub qpn: u32,
-    /// Its Q_Key.
-    pub qkey: u32,
+/// All that a queue pair's context is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpSetup {
+    /// Its number.
+    pub qpn: Qpn,
+    /// Its port.
+    pub port: PortNumber,
+    /// Its kind.
+    pub transport: Transport,
     /// The protection domain of its buffers.
-    pub pd: u32,
-    /// Where both its rings complete.
-    pub cqn: u32,
-    /// Entries in the send ring, which comes first in memory.
-    pub send_entries: u32,
-    /// Entries in the receive ring.
-    pub receive_entries: u32,
+    pub pd: Pdn,
+    /// Where its sends complete.
+    pub send_cq: Cqn,
+    /// Where its receives complete.
+    pub receive_cq: Cqn,
+    /// The send ring, which comes first in memory because its stride is the larger.
+    pub send_size: RingSize,
+    /// The receive ring.
+    pub receive_size: RingSize,
     /// Its rings, and the record that counts posted receives.
     pub memory: QueueMemory,
 }
 
-impl SpecialQp {
-    /// Fills the zeroed mailbox of a transition that ends in INIT, RTR or RTS.
-    pub fn write_transition(&self, transition: Opcode, mailbox: &mut [u8]) {
-        const MLX_TRANSPORT: u8 = 7;
-        const MIGRATED: u8 = 3;
-        const MTU_4096: u8 = 5;
+impl QpSetup {
+    /// The context for one step. The values that the manual leaves open are Linux's.
+    pub fn context(&self, transition: Transition) -> QpContext {
+        const MIGRATED: u64 = 3;
+        const MTU_4096: u64 = 5;
         const NO_COUNTER: u8 = 0xff;
-        const SETS_PKEY_INDEX_AND_QKEY: u8 = 0x30;
-        if transition == Opcode::RST2INIT_QP {
-            word(0, 31, 0).set(mailbox, SETS_PKEY_INDEX_AND_QKEY);
-        }
-        let context = mailbox.get_mut(QP_CONTEXT_OFFSET..).unwrap_or_default();
-        let state = match transition {
-            Opcode::RST2INIT_QP => {
-                qp::QKEY.set(context, self.qkey);
-                qp::DOORBELL_RECORD.set(context, self.memory.doorbell_record);
-                QpState::INIT
-            }
-            Opcode::INIT2RTR_QP => {
-                let queue: u8 = if self.number == 0 { 0x3f } else { 0x83 };
-                qp::SCHEDULE_QUEUE.set(context, queue | u8::from(self.port == 2) << 6);
-                qp::COUNTER_INDEX.set(context, NO_COUNTER);
-                QpState::READY_TO_RECEIVE
-            }
-            _ => QpState::READY_TO_SEND,
+        const {
+            assert!(
+                RECEIVE_STRIDE == UNIT,
+                "the stride's logarithm is left at 0"
+            )
         };
-        qp::STATE.set(context, state.0);
-        qp::SERVICE_TYPE.set(context, MLX_TRANSPORT);
-        qp::MIGRATION_STATE.set(context, MIGRATED);
-        qp::PD.set(context, self.pd);
-        qp::MTU.set(context, MTU_4096);
-        qp::LOG_MAX_MESSAGE.set(context, 11_u8);
-        qp::LOG_RECEIVE_ENTRIES.set(context, self.receive_entries.trailing_zeros());
-        qp::LOG_RECEIVE_STRIDE.set(context, (RECEIVE_STRIDE / 16).trailing_zeros());
-        qp::LOG_SEND_ENTRIES.set(context, self.send_entries.trailing_zeros());
-        qp::LOG_SEND_STRIDE.set(context, (SEND_STRIDE / 16).trailing_zeros());
-        qp::UAR_PAGE.set(context, UAR_PAGE);
-        qp::QPN.set(context, self.qpn);
-        qp::ACK_FREQUENCY.set(context, 8_u8);
-        qp::SEND_CQN.set(context, self.cqn);
-        qp::RECEIVE_CQN.set(context, self.cqn);
-        qp::MTT_OFFSET.set(context, self.memory.mtt_offset);
+
+        let (service_type, log_max_message, pkey_index, qkey) = match self.transport {
+            Transport::Mlx(qp) => (
+                Uint::of::<7>(),
+                Uint::of::<11>(),
+                Uint::of::<0>(),
+                qp.qkey(),
+            ),
+            Transport::Datagram { pkey_index, qkey } => {
+                (Uint::of::<3>(), Uint::of::<13>(), pkey_index, qkey)
+            }
+        };
+        let mut context = QpContext::ZERO;
+        context
+            .set(QpContext::SERVICE_TYPE, service_type)
+            .set(QpContext::MIGRATION_STATE, Uint::of::<MIGRATED>())
+            .set(QpContext::PD, self.pd)
+            .set(QpContext::MTU, Uint::of::<MTU_4096>())
+            .set(QpContext::LOG_MAX_MESSAGE, log_max_message)
+            .set(QpContext::LOG_RECEIVE_ENTRIES, self.receive_size.log2())
+            .set(QpContext::LOG_SEND_ENTRIES, self.send_size.log2())
+            .set(QpContext::LOG_SEND_STRIDE, self.transport.log_send_units())
+            .set(QpContext::UAR_PAGE, Uint::of::<{ UAR_PAGE as u64 }>())
+            .set(QpContext::QPN, self.qpn)
+            .set(QpContext::ACK_FREQUENCY, Uint::of::<8>())
+            .set(QpContext::SEND_CQN, self.send_cq)
+            .set(QpContext::RECEIVE_CQN, self.receive_cq)
+            .set(QpContext::MTT_OFFSET, self.memory.pages.byte_offset());
+        *match transition {
+            Transition::ResetToInit => context
+                .set(QpContext::STATE, Uint::of::<{ QpState::INIT.0 as u64 }>())
+                .set(QpContext::PKEY_INDEX, pkey_index)
+                .set(QpContext::QKEY, qkey)
+                .set(QpContext::DOORBELL_RECORD, self.memory.doorbell_record),
+            Transition::InitToReceive => context
+                .set(
+                    QpContext::STATE,
+                    Uint::of::<{ QpState::READY_TO_RECEIVE.0 as u64 }>(),
+                )
+                .set(QpContext::SCHEDULE_QUEUE, self.schedule_queue())
+                .set(QpContext::COUNTER_INDEX, NO_COUNTER),
+            Transition::NewQKey => context
+                .set(
+                    QpContext::STATE,
+                    Uint::of::<{ QpState::READY_TO_SEND.0 as u64 }>(),
+                )
+                .set(QpContext::QKEY, qkey),
+            Transition::ReceiveToSend | Transition::SendErrorToSend => context.set(
+                QpContext::STATE,
+                Uint::of::<{ QpState::READY_TO_SEND.0 as u64 }>(),
+            ),
+        }
+    }
+
+    /// The context's only mention of the port.
+    fn schedule_queue(&self) -> u8 {
+        let queue = match self.transport {
+            Transport::Mlx(SpecialQp::Smi) => 0x3f,
+            _ => 0x83,
+        };
+        queue | u8::from(self.port == PortNumber::Two) << 6
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::number::Lkey;
 
     #[test]
     fn the_region_of_all_memory_has_the_flags_that_linux_gives_it() {
-        let mut context = [0; SMALL_CONTEXT_BYTES];
-        write_all_memory(&mut context, 0x100, 4);
+        let entry = Mpt::region(0x100, Pdn::new(4).unwrap(), Coverage::AllMemory);
         assert_eq!(
-            context[..16],
+            entry.0[..16],
             [0xf0, 0x02, 0x0f, 0, 0, 0, 0, 0, 0, 0, 1, 0, 3, 0, 0, 4]
         );
-        assert_eq!(lkey(0x100), 0x1_0000);
-    }
-
-    #[test]
-    fn both_ports_qp0_come_before_their_qp1() {
-        let numbers = [(1, 0), (2, 0), (1, 1), (2, 1)].map(|(port, qp)| special_qpn(64, port, qp));
-        assert_eq!(numbers, [64, 65, 66, 67]);
+        assert_eq!(Lkey::of_entry(0x100), Lkey(0x1_0000));
     }
 }

@@ -2,10 +2,13 @@
 
 use core::fmt;
 
-use crate::context::{QpState, cq, eq, mpt, qp};
-use crate::entry::{Syndrome, cqe, error_cqe, receive_cqe};
-use crate::field::{Field, quad};
-use crate::wqe::{self, RECEIVE_STRIDE, Segment};
+use crate::context::{CqContext, EqContext, Mpt, QpContext, QpState};
+use crate::entry::{Cqe, ErrorCqe, Outcome, ReceiveCqe, Syndrome};
+use crate::field::{Layout, Position, quad};
+use crate::wqe::{
+    self, AddressVector, DataSegment, DatagramControl, DatagramTarget, MlxControl, RECEIVE_STRIDE,
+    Segment, UNIT,
+};
 
 /// No dump is longer.
 pub const MAX_BYTES: usize = 4096;
@@ -65,6 +68,8 @@ impl Kind {
 }
 
 /// Selects what to dump; each [`Kind`] says which fields it reads.
+///
+/// For a ring's entries, the high half of `id` can name any QP or CQ, in place of `port` and `qp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     /// The kind of object.
@@ -150,38 +155,44 @@ impl fmt::Display for Value {
 
 /// Calls `visit` with each field of a dump.
 pub fn decode(kind: Kind, bytes: &[u8], visit: &mut dyn FnMut(Value)) {
-    let mut show = |fields: &[(&'static str, Field)], bytes: &[u8], index| {
-        for &(name, field) in fields {
+    let mut show = |fields: &[(&'static str, Position)], bytes: &[u8], index| {
+        for &(name, position) in fields {
+            // A dump that was cut short has no value for the fields beyond its end.
+            let Some(number) = position.read(bytes) else {
+                continue;
+            };
             let meaning = match kind {
-                Kind::Qp if field == qp::STATE => Some(QpState(field.get8(bytes)).name()),
-                Kind::Cqe if field == error_cqe::SYNDROME => {
-                    Some(Syndrome(field.get8(bytes)).name())
+                Kind::Qp if position == QpContext::STATE.position() => {
+                    Some(QpState(number as u8).name())
+                }
+                Kind::Cqe if position == ErrorCqe::SYNDROME.position() => {
+                    Some(Syndrome(number as u8).name())
                 }
                 _ => None,
             };
             visit(Value {
                 name: Name(name, index),
-                number: field.get(bytes),
+                number,
                 meaning,
             });
         }
     };
     match kind {
-        Kind::Mpt => show(mpt::FIELDS, bytes, None),
-        Kind::Qp => show(qp::FIELDS, bytes, None),
-        Kind::Cq => show(cq::FIELDS, bytes, None),
-        Kind::Eq => show(eq::FIELDS, bytes, None),
+        Kind::Mpt => show(Mpt::FIELDS, bytes, None),
+        Kind::Qp => show(QpContext::FIELDS, bytes, None),
+        Kind::Cq => show(CqContext::FIELDS, bytes, None),
+        Kind::Eq => show(EqContext::FIELDS, bytes, None),
         Kind::Cqe => {
-            show(cqe::FIELDS, bytes, None);
-            if Syndrome::of(bytes).is_some() {
-                show(error_cqe::FIELDS, bytes, None);
-            } else if !cqe::IS_SEND.is_set(bytes) {
-                show(receive_cqe::FIELDS, bytes, None);
+            show(Cqe::FIELDS, bytes, None);
+            match bytes.first_chunk().map(|entry| Cqe(*entry).outcome()) {
+                Some(Outcome::Failed(_)) => show(ErrorCqe::FIELDS, bytes, None),
+                Some(Outcome::Received(_)) => show(ReceiveCqe::FIELDS, bytes, None),
+                Some(Outcome::Sent) | None => {}
             }
         }
         Kind::Rq => {
             for (index, entry) in bytes.chunks_exact(RECEIVE_STRIDE).enumerate() {
-                show(wqe::data::FIELDS, entry, Some(index));
+                show(DataSegment::FIELDS, entry, Some(index));
             }
         }
         Kind::Mtt => {
@@ -191,15 +202,24 @@ pub fn decode(kind: Kind, bytes: &[u8], visit: &mut dyn FnMut(Value)) {
                 show(&[("present", quad(0, 0, 0))], entry, Some(index));
             }
         }
+        // A datagram's address vector starts with its port, where an MLX send has inline headers.
+        Kind::Wqe if matches!(bytes.get(UNIT), Some(1 | 2)) => {
+            let from = |units: usize| bytes.get(units * UNIT..).unwrap_or_default();
+            show(DatagramControl::FIELDS, bytes, None);
+            show(AddressVector::FIELDS, from(1), None);
+            show(DatagramTarget::FIELDS, from(3), None);
+            show(DataSegment::FIELDS, from(4), Some(0));
+        }
         Kind::Wqe => {
-            show(wqe::control::FIELDS, bytes, None);
-            for (index, segment) in wqe::segments(bytes).enumerate() {
+            show(MlxControl::FIELDS, bytes, None);
+            for (index, segment) in wqe::segments(bytes.get(UNIT..).unwrap_or_default()).enumerate()
+            {
                 match segment {
-                    Segment::Data(entry) => show(wqe::data::FIELDS, entry, Some(index)),
-                    Segment::Inline(length) => {
+                    Segment::Data(segment) => show(DataSegment::FIELDS, &segment.0, Some(index)),
+                    Segment::Inline(inline) => {
                         show(
                             &[("inline_bytes", quad(0, 63, 0))],
-                            &u64::from(length).to_be_bytes(),
+                            &(inline.len() as u64).to_be_bytes(),
                             Some(index),
                         );
                     }

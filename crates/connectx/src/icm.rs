@@ -1,36 +1,67 @@
 //! ICM, the sparse space of host memory in which the card keeps its tables, and the page lists
 //! that back it.
 
+use core::ops::Range;
+
 use crate::PAGE;
-use crate::command::Opcode;
-use crate::field::{byte, half, quad, word};
-use crate::query::{BadAnswer, Capabilities, MAX_AREA_PAGES};
+use crate::command::{Opcode, PageUse};
+use crate::field::{Layout, Uint, byte, half, quad, word};
+use crate::mailbox::MulticastEntry;
+use crate::query::{BadAnswer, Capabilities};
 
 const PAGE_BYTES: u64 = PAGE as u64;
 /// Numbers set aside for the special QPs, used or not.
-const SPECIAL_QPS: u32 = 8;
-/// Each of the four cMPT tables has room for this many entries, however few are backed.
-const CMPT_ENTRIES: u64 = 1 << 24;
-const LOG_RDMARC_PER_QP: u32 = 4;
-const LOG_MULTICAST_ENTRY: u32 = 6;
-const LOG_MULTICAST_ENTRIES: u32 = 7;
+pub const SPECIAL_QPS: u32 = 8;
+/// Tables are backed in chunks of at most this size.
+const CHUNK_BYTES: u64 = 32 * 1024;
+/// Room for at least this many QPs, CQs and regions of the driver's own, each.
+const OBJECTS: u32 = 512;
+/// Room for at least this many translation entries: 64 MiB of pages.
+const TRANSLATIONS: u32 = 16_384;
+const LOG_RDMARC_PER_QP: u8 = 4;
+/// The hash picks from the lower half; the upper half takes collisions.
+const LOG_MULTICAST_ENTRIES: u8 = 9;
 
 /// One table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table {
-    /// Its ICM address.
-    pub base: u64,
-    log_entries: u32,
+    base: u64,
+    log_entries: u8,
     entry_bytes: u32,
+    /// The first entries, which must be backed before INIT_HCA.
+    reserved: u32,
 }
 
 impl Table {
-    fn holding(entries: u32, entry_bytes: u32) -> Self {
+    fn new(reserved: u32, more: u32, entry_bytes: u32) -> Self {
+        let log_entries = (reserved + more).next_power_of_two().ilog2() as u8;
         Self {
             base: 0,
-            log_entries: entries.next_power_of_two().trailing_zeros(),
+            log_entries,
             entry_bytes,
+            reserved,
         }
+    }
+
+    /// How many entries it has, the firmware's included.
+    pub fn entries(&self) -> u32 {
+        1 << self.log_entries
+    }
+
+    /// The ICM address of an entry.
+    pub fn address_of(&self, index: u32) -> u64 {
+        self.base + u64::from(index) * u64::from(self.entry_bytes)
+    }
+
+    /// The chunks that hold `entries`.
+    pub fn chunks(&self, entries: Range<u32>) -> impl Iterator<Item = Span> + use<> {
+        let bytes = self.bytes().min(CHUNK_BYTES);
+        let first = self.address_of(entries.start) / bytes * bytes;
+        let addresses = (first..self.address_of(entries.end)).step_by(bytes as usize);
+        addresses.map(move |address| Span {
+            address,
+            pages: bytes as usize / PAGE,
+        })
     }
 
     fn bytes(&self) -> u64 {
@@ -38,15 +69,10 @@ impl Table {
             .next_power_of_two()
             .max(PAGE_BYTES)
     }
-
-    /// The ICM address of an entry.
-    pub fn address_of(&self, index: u32) -> u64 {
-        self.base + u64::from(index) * u64::from(self.entry_bytes)
-    }
 }
 
-/// A stretch of ICM that is backed by host pages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A stretch of ICM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// Its ICM address.
     pub address: u64,
@@ -54,95 +80,102 @@ pub struct Span {
     pub pages: usize,
 }
 
-/// The smallest tables that hold the firmware's objects and the driver's, all fully backed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Layout {
-    /// QP contexts.
-    pub qp: Table,
-    /// CQ contexts.
-    pub cq: Table,
-    /// EQ contexts.
-    pub eq: Table,
+/// Where each table lies. INIT_HCA fixes this; only the backing grows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// A QP has an entry in each: QPC, ALTC, AUXC, RDMARC and cMPT.
+    pub qp: [Table; 5],
+    /// A CQ has an entry in each: CQC and cMPT.
+    pub cq: [Table; 2],
+    /// An EQ has an entry in each: EQC and cMPT.
+    pub eq: [Table; 2],
     /// Protection entries.
     pub mpt: Table,
     /// Translation entries.
     pub mtt: Table,
-    srq: Table,
-    altc: Table,
-    auxc: Table,
-    rdmarc: Table,
-    multicast: Table,
-    /// The tables above in one span, then the cMPT entries of QPs, SRQs, CQs and EQs.
-    pub spans: [Span; 5],
+    /// Multicast entries.
+    pub multicast: Table,
     /// The end of the last table.
     pub bytes: u64,
+    srq: [Table; 2],
 }
 
-impl Layout {
-    /// Plans for `cqs` completion queues and `mtts` translation entries beyond the reserved ones.
-    pub fn new(card: &Capabilities, cqs: u32, mtts: u32) -> Result<Self, BadAnswer> {
-        let qps = card.first_special_qp + SPECIAL_QPS;
-        let eqs = if card.system_eqs == 0 {
-            card.first_eq + 1
-        } else {
-            card.system_eqs
-        };
-        let mut layout = Self {
-            qp: Table::holding(qps, card.entry.qpc),
-            altc: Table::holding(qps, card.entry.altc),
-            auxc: Table::holding(qps, card.entry.auxc),
-            rdmarc: Table::holding(qps, card.entry.rdmarc << LOG_RDMARC_PER_QP),
-            srq: Table::holding(card.first_srq, card.entry.srqc),
-            cq: Table::holding(card.first_cq + cqs, card.entry.cqc),
-            eq: Table::holding(eqs, card.entry.eqc),
-            mpt: Table::holding(card.first_mpt + 1, card.entry.dmpt),
-            mtt: Table::holding(card.first_mtt + mtts, card.entry.mtt),
-            multicast: Table::holding(1 << LOG_MULTICAST_ENTRIES, 1 << LOG_MULTICAST_ENTRY),
-            ..Self::default()
-        };
-        let cmpt_stride = CMPT_ENTRIES * u64::from(card.entry.cmpt);
-        let start = 4 * cmpt_stride;
-        layout.bytes = layout.pack(start);
-
-        let span = |address, bytes: u64| Span {
-            address,
-            pages: (bytes / PAGE_BYTES) as usize,
-        };
-        let cmpt = |kind: u64, table: Table| {
-            span(
-                kind * cmpt_stride,
+impl Plan {
+    /// Small tables, with room for the firmware's objects and the driver's.
+    pub fn new(card: &Capabilities) -> Result<Self, BadAnswer> {
+        let sizes = &card.entry;
+        // Each of the four cMPT tables has room for 2^24 entries, and they come first.
+        let cmpt_stride = u64::from(sizes.cmpt) << 24;
+        let with_cmpt = |kind: u64, table: Table| {
+            [
+                table,
                 Table {
-                    entry_bytes: card.entry.cmpt,
+                    base: kind * cmpt_stride,
+                    entry_bytes: sizes.cmpt,
                     ..table
-                }
-                .bytes(),
+                },
+            ]
+        };
+        let per_qp = |entry_bytes| {
+            Table::new(
+                card.first_special_qp.get(),
+                SPECIAL_QPS + OBJECTS,
+                entry_bytes,
             )
         };
-        layout.spans = [
-            span(start, layout.bytes - start),
-            cmpt(0, layout.qp),
-            cmpt(1, layout.srq),
-            cmpt(2, layout.cq),
-            cmpt(3, layout.eq),
-        ];
+        let [qpc, qp_cmpt] = with_cmpt(0, per_qp(sizes.qpc));
+        let eqs = card.system_eqs.map_or(card.first_eq.get() + 1, Uint::get);
+        let mut plan = Self {
+            qp: [
+                qpc,
+                per_qp(sizes.altc),
+                per_qp(sizes.auxc),
+                per_qp(sizes.rdmarc << LOG_RDMARC_PER_QP),
+                qp_cmpt,
+            ],
+            srq: with_cmpt(1, Table::new(card.first_srq, 0, sizes.srqc)),
+            cq: with_cmpt(2, Table::new(card.first_cq, OBJECTS, sizes.cqc)),
+            eq: with_cmpt(3, Table::new(eqs.next_power_of_two(), 0, sizes.eqc)),
+            mpt: Table::new(card.first_mpt, OBJECTS, sizes.dmpt),
+            mtt: Table::new(card.first_mtt, TRANSLATIONS, sizes.mtt),
+            multicast: Table::new(
+                1 << LOG_MULTICAST_ENTRIES,
+                0,
+                size_of::<MulticastEntry>() as u32,
+            ),
+            bytes: 0,
+        };
+        plan.bytes = plan.pack(4 * cmpt_stride);
+
         let check =
             |what, value, limit| BadAnswer::check(Opcode::QUERY_DEV_CAP, what, value, 0..=limit);
+        let pages = plan.reserved_chunks().map(|chunk| chunk.pages as u64).sum();
         check(
             "the tables' page count",
-            layout.pages() as u64,
-            MAX_AREA_PAGES,
+            pages,
+            crate::query::MAX_AREA_PAGES,
         )?;
         check(
             "the ICM needed, above its limit,",
-            layout.bytes,
+            plan.bytes,
             card.max_icm_bytes,
         )?;
-        Ok(layout)
+        Ok(plan)
+    }
+
+    /// What must be backed before INIT_HCA.
+    pub fn reserved_chunks(&self) -> impl Iterator<Item = Span> {
+        let tables = [&self.qp[..], &self.srq, &self.cq, &self.eq]
+            .into_iter()
+            .flatten();
+        tables
+            .chain([&self.mpt, &self.mtt, &self.multicast])
+            .flat_map(|table| table.chunks(0..table.reserved))
     }
 
     /// Largest first, which aligns each table to its size as ConnectX-2 demands. Returns the end.
     fn pack(&mut self, start: u64) -> u64 {
-        let mut tables = self.tables();
+        let mut tables = self.packed_tables();
         let mut next = start;
         for bytes in (0..u64::BITS).rev().map(|log| 1 << log) {
             for table in tables.iter_mut().filter(|table| table.bytes() == bytes) {
@@ -153,114 +186,139 @@ impl Layout {
         next
     }
 
-    fn tables(&mut self) -> [&mut Table; 10] {
+    /// All but the cMPT tables.
+    fn packed_tables(&mut self) -> [&mut Table; 10] {
+        let ([qpc, altc, auxc, rdmarc, _], [srqc, _]) = (&mut self.qp, &mut self.srq);
+        let ([cqc, _], [eqc, _]) = (&mut self.cq, &mut self.eq);
         [
-            &mut self.qp,
-            &mut self.rdmarc,
-            &mut self.altc,
-            &mut self.auxc,
-            &mut self.srq,
-            &mut self.cq,
-            &mut self.eq,
+            qpc,
+            rdmarc,
+            altc,
+            auxc,
+            srqc,
+            cqc,
+            eqc,
             &mut self.mpt,
             &mut self.mtt,
             &mut self.multicast,
         ]
     }
 
-    /// Host pages behind all the spans.
-    pub fn pages(&self) -> usize {
-        self.spans.iter().map(|span| span.pages).sum()
-    }
-
-    /// Where translation entry `index` lies, in bytes, if the spans are backed in their order.
-    pub fn mtt_position(&self, index: u32) -> usize {
-        let [tables, ..] = self.spans;
-        (self.mtt.address_of(index) - tables.address) as usize
-    }
-
-    /// Fills the zeroed mailbox of INIT_HCA.
-    pub fn write_init_hca(&self, card: &Capabilities, mailbox: &mut [u8]) {
-        const VERSION: u8 = 2;
+    /// The input of INIT_HCA.
+    pub fn init_hca(&self, card: &Capabilities) -> InitHcaInput {
+        const COUNT_IS_SYSTEM_EQS: u8 = 0x1f;
         const CACHE_LINE_OF_64_BYTES: u8 = 0x50;
-        const COUNT_IS_SYSTEM_EQS: u32 = 0x1f;
-        byte(0x00, 7, 0).set(mailbox, VERSION);
-        byte(0x0e, 7, 0).set(mailbox, CACHE_LINE_OF_64_BYTES);
-        let check_port_of_ud_sends = word(0x14, 0, 0);
-        check_port_of_ud_sends.set(mailbox, true);
+        let ([qpc, altc, auxc, rdmarc, _], [srqc, _], [cqc, _], [eqc, _]) =
+            (self.qp, self.srq, self.cq, self.eq);
+        let log_eqs = card
+            .system_eqs
+            .map_or(eqc.log_entries, |_| COUNT_IS_SYSTEM_EQS);
+        // A table starts a page, which leaves the low bits of its base free for a count.
+        let with_count = |table: Table, log: u8| table.base | u64::from(log);
 
-        let log_eqs = if card.system_eqs == 0 {
-            self.eq.log_entries
-        } else {
-            COUNT_IS_SYSTEM_EQS
-        };
-        // These counts live in the low bits of their table's base.
-        for (offset, value) in [
-            (0x30, self.qp.base | u64::from(self.qp.log_entries)),
-            (0x48, self.srq.base | u64::from(self.srq.log_entries)),
-            (0x50, self.cq.base | u64::from(self.cq.log_entries)),
-            (0x60, self.altc.base),
-            (0x70, self.auxc.base),
-            (0x80, self.eq.base | u64::from(log_eqs)),
-            (0x90, self.rdmarc.base | u64::from(LOG_RDMARC_PER_QP)),
-            (0xc0, self.multicast.base),
-            (0xf0, self.mpt.base),
-            (0x100, self.mtt.base),
-        ] {
-            quad(offset, 63, 0).set(mailbox, value);
-        }
-        half(0x8a).set(mailbox, card.system_eqs);
-        byte(0xd3, 7, 0).set(mailbox, LOG_MULTICAST_ENTRY);
-        byte(0xd7, 7, 0).set(mailbox, LOG_MULTICAST_ENTRIES - 1);
-        byte(0xdb, 7, 0).set(mailbox, LOG_MULTICAST_ENTRIES);
-        byte(0xfb, 7, 0).set(mailbox, self.mpt.log_entries);
-        byte(0x12a, 7, 0).set(mailbox, card.log_uar_pages);
+        let mut input = InitHcaInput::ZERO;
+        *input
+            .set(InitHcaInput::VERSION, 2)
+            .set(InitHcaInput::CACHE_LINE, CACHE_LINE_OF_64_BYTES)
+            .set(InitHcaInput::CHECKS_PORT_OF_UD_SENDS, true)
+            .set(InitHcaInput::QPC, with_count(qpc, qpc.log_entries))
+            .set(InitHcaInput::SRQC, with_count(srqc, srqc.log_entries))
+            .set(InitHcaInput::CQC, with_count(cqc, cqc.log_entries))
+            .set(InitHcaInput::ALTC, altc.base)
+            .set(InitHcaInput::AUXC, auxc.base)
+            .set(InitHcaInput::EQC, with_count(eqc, log_eqs))
+            .set(
+                InitHcaInput::SYSTEM_EQS,
+                card.system_eqs.map_or(0, |count| count.get() as u16),
+            )
+            .set(InitHcaInput::RDMARC, with_count(rdmarc, LOG_RDMARC_PER_QP))
+            .set(InitHcaInput::MULTICAST, self.multicast.base)
+            .set(
+                InitHcaInput::LOG_MULTICAST_ENTRY_BYTES,
+                self.multicast.entry_bytes.ilog2() as u8,
+            )
+            .set(
+                InitHcaInput::LOG_MULTICAST_HASH_ENTRIES,
+                LOG_MULTICAST_ENTRIES - 1,
+            )
+            .set(InitHcaInput::B0_STEERING, card.b0_steering)
+            .set(InitHcaInput::LOG_MULTICAST_ENTRIES, LOG_MULTICAST_ENTRIES)
+            .set(InitHcaInput::MPT, self.mpt.base)
+            .set(InitHcaInput::LOG_MPTS, self.mpt.log_entries)
+            .set(InitHcaInput::MTT, self.mtt.base)
+            .set(InitHcaInput::LOG_UAR_PAGES, card.log_uar_pages)
     }
 }
 
-/// Entries in one page list.
-pub const BLOCKS_PER_LIST: usize = 256;
+layout! {
+    /// The input of INIT_HCA.
+    InitHcaInput[0x12c] {
+        VERSION: u8 = byte(0x00, 7, 0),
+        CACHE_LINE: u8 = byte(0x0e, 7, 0),
+        CHECKS_PORT_OF_UD_SENDS: bool = word(0x14, 0, 0),
+        QPC: u64 = quad(0x30, 63, 0),
+        SRQC: u64 = quad(0x48, 63, 0),
+        CQC: u64 = quad(0x50, 63, 0),
+        ALTC: u64 = quad(0x60, 63, 0),
+        AUXC: u64 = quad(0x70, 63, 0),
+        EQC: u64 = quad(0x80, 63, 0),
+        SYSTEM_EQS: u16 = half(0x8a),
+        RDMARC: u64 = quad(0x90, 63, 0),
+        MULTICAST: u64 = quad(0xc0, 63, 0),
+        LOG_MULTICAST_ENTRY_BYTES: u8 = byte(0xd3, 7, 0),
+        LOG_MULTICAST_HASH_ENTRIES: u8 = byte(0xd7, 7, 0),
+        B0_STEERING: bool = byte(0xd8, 3, 3),
+        LOG_MULTICAST_ENTRIES: u8 = byte(0xdb, 7, 0),
+        MPT: u64 = quad(0xf0, 63, 0),
+        LOG_MPTS: u8 = byte(0xfb, 7, 0),
+        MTT: u64 = quad(0x100, 63, 0),
+        LOG_UAR_PAGES: u8 = byte(0x12a, 7, 0),
+    }
+}
 
-/// One entry of a page list: a power of two of pages, aligned to its size.
+/// One entry of a page list: a power of two of pages, aligned to its size on the bus and where
+/// the card will see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    icm_address: u64,
+    place: u64,
     bus_address: u64,
     log_pages: u32,
 }
 
 impl Block {
-    /// The entry as the card reads it.
-    pub fn to_bytes(self) -> [u8; 16] {
-        let low = self.bus_address | u64::from(self.log_pages);
-        (u128::from(self.icm_address) << 64 | u128::from(low)).to_be_bytes()
+    /// Only ICM is mapped by address. The blocks of the other areas follow one another.
+    pub(crate) fn to_bytes(self, purpose: PageUse) -> [u8; 16] {
+        let address = if purpose == PageUse::Icm {
+            self.place
+        } else {
+            0
+        };
+        (u128::from(address) << 64 | u128::from(self.bus_address | u64::from(self.log_pages)))
+            .to_be_bytes()
     }
 }
 
-/// Cuts contiguous pages into the fewest blocks. The firmware's own areas have no ICM address.
+/// Cuts contiguous pages into the fewest blocks. `place` is their ICM address, or their offset in
+/// the firmware or auxiliary area.
 pub fn blocks(
-    mut icm_address: Option<u64>,
+    mut place: u64,
     mut bus_address: u64,
     mut pages: usize,
-) -> impl Iterator<Item = Block> {
+) -> impl Iterator<Item = Block> + Clone {
     core::iter::from_fn(move || {
-        let address = icm_address.unwrap_or(0);
-        let alignment = ((address | bus_address) / PAGE_BYTES).trailing_zeros();
+        let alignment = ((place | bus_address) / PAGE_BYTES).trailing_zeros();
         let log_pages = pages.checked_ilog2()?.min(alignment);
         let block = Block {
-            icm_address: address,
+            place,
             bus_address,
             log_pages,
         };
         pages -= 1 << log_pages;
         bus_address = bus_address.wrapping_add(PAGE_BYTES << log_pages);
-        icm_address = icm_address.map(|address| address + (PAGE_BYTES << log_pages));
+        place += PAGE_BYTES << log_pages;
         Some(block)
     })
 }
-
-/// Bytes in a translation entry. Contexts name one by its byte offset in the table.
-pub const MTT_BYTES: u64 = 8;
 
 /// The translation entry for the page at `bus_address`.
 pub fn mtt_entry(bus_address: u64) -> [u8; 8] {
@@ -271,69 +329,65 @@ pub fn mtt_entry(bus_address: u64) -> [u8; 8] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::query::DeviceAnswer;
     use proptest::prelude::*;
 
-    /// QUERY_DEV_CAP with the figures that a ConnectX-3 with firmware 2.11.500 logs.
-    fn connectx3() -> [u8; 256] {
-        let mut mailbox = [0; 256];
-        for (offset, value) in [
-            (0x11, 14),
-            (0x12, 6),
-            (0x14, 0x60),
-            (0x19, 22),
-            (0x1a, 7),
-            (0x1e, 2),
-            (0x1f, 5),
-            (0x20, 0x50),
-            (0x22, 8),
-            (0x37, 2),
-            (0x48, 0x70),
-            (0x49, 3),
-            (0x4b, 12),
-            (0x64, 0x40),
-        ] {
-            byte(offset, 7, 0).set(&mut mailbox, value as u8);
-        }
-        half(0x52).set(&mut mailbox, 1008_u16);
-        for (index, size) in [32_u16, 256, 1, 64, 128, 128, 128, 64, 8, 64]
-            .into_iter()
-            .enumerate()
-        {
-            half(0x80 + 2 * index).set(&mut mailbox, size);
-        }
-        quad(0xa0, 63, 0).set(&mut mailbox, 1_u64 << 40);
-        mailbox
+    /// QUERY_DEV_CAP as a ConnectX-3 Pro with firmware 2.42.5000 answered it.
+    fn real_answer() -> DeviceAnswer {
+        #[rustfmt::skip]
+        let words: [u32; 45] = [
+            0, 0, 0, 0, 0x0e0e0618, 0x60180508, 0x08160718, 0x16180309,
+            0x60400823, 0x00000400, 0x00070007, 0x0011381f, 0x00010000, 0x802f0102, 0x1e00007f, 0x00008000,
+            0xeeff1f9d, 0xf677fbef, 0x20020009, 0x80090310, 0x003e03f0, 0x00200200, 0, 0x0c030000,
+            0x00094017, 0x40114010, 0x00000100, 0x00000080, 0xb5fd0000, 0xfd00e0f4, 0x3000ff01, 0,
+            0x00200100, 0x00010040, 0x00800080, 0x00800040, 0x00080040, 0x3d5b8ec2, 0x00008000, 0x5e5ffff7,
+            0x00100000, 0, 0x00000040, 0x000000fe, 0x00000001,
+        ];
+        let mut answer = DeviceAnswer::ZERO;
+        answer.0[..180].copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+        answer
+    }
+
+    #[test]
+    fn a_real_card_s_answer_gives_the_first_numbers_that_a_driver_used_on_it() {
+        let card = Capabilities::parse(&real_answer()).unwrap();
+        let firsts = [
+            card.first_special_qp.get(),
+            card.first_cq,
+            card.first_mpt,
+            card.first_pd,
+            card.first_mtt,
+        ];
+        assert_eq!(firsts, [64, 128, 256, 4, 64]);
+        assert!(card.mad_demux && card.senses_ports && card.b0_steering);
     }
 
     #[test]
     fn cmpt_tables_start_at_each_gibibyte_and_the_rest_above_them() {
-        let card = Capabilities::parse(&connectx3()).unwrap();
-        assert_eq!(
-            (card.first_eq, card.first_special_qp, card.first_mpt),
-            (28, 64, 256)
-        );
-        let layout = Layout::new(&card, 2, 64).unwrap();
-        assert_eq!(layout.spans.map(|span| span.address >> 30), [4, 0, 1, 2, 3]);
+        let plan = Plan::new(&Capabilities::parse(&real_answer()).unwrap()).unwrap();
+        let tables = [plan.qp[4], plan.srq[1], plan.cq[1], plan.eq[1], plan.mtt];
+        assert_eq!(tables.map(|table| table.base >> 30), [0, 1, 2, 3, 4]);
     }
 
     #[test]
     fn a_card_without_a_free_event_queue_is_refused_by_name() {
-        let mut mailbox = connectx3();
-        mailbox[0x48] = 0x80;
-        let error = Capabilities::parse(&mailbox).unwrap_err();
+        let mut answer = real_answer();
+        answer.0[0x24..0x28].fill(0);
+        (answer.0[0x1f], answer.0[0x48]) = (5, 0x80);
+        let error = Capabilities::parse(&answer).unwrap_err();
         assert_eq!((error.what, error.value), ("the first free EQ", 32));
     }
 
     proptest! {
         #[test]
         fn any_answer_is_refused_or_gives_aligned_tables(changes in prop::collection::vec((0..0xa8_usize, any::<u8>()), 0..12)) {
-            let mut mailbox = connectx3();
+            let mut answer = real_answer();
             for (offset, value) in changes {
-                mailbox[offset] = value;
+                answer.0[offset] = value;
             }
-            if let Ok(mut layout) = Capabilities::parse(&mailbox).and_then(|card| Layout::new(&card, 2, 64)) {
-                let end = layout.bytes;
-                let mut tables = layout.tables().map(|table| (table.base, table.bytes()));
+            if let Ok(mut plan) = Capabilities::parse(&answer).and_then(|card| Plan::new(&card)) {
+                let end = plan.bytes;
+                let mut tables = plan.packed_tables().map(|table| (table.base, table.bytes()));
                 tables.sort_unstable();
                 prop_assert!(tables.iter().all(|(base, bytes)| base % bytes == 0 && base + bytes <= end));
                 prop_assert!(tables.windows(2).all(|pair| pair[0].0 + pair[0].1 <= pair[1].0));
@@ -341,11 +395,11 @@ mod tests {
         }
 
         #[test]
-        fn blocks_are_aligned_and_cover_every_page_once(icm in 0..1_u64 << 24, bus in 0..1_u64 << 40, pages in 0..200_usize) {
+        fn blocks_are_aligned_and_cover_every_page_once(place in 0..1_u64 << 24, bus in 0..1_u64 << 40, pages in 0..200_usize) {
             let mut done = 0;
-            for block in blocks(Some(icm << 12), bus << 12, pages) {
-                prop_assert_eq!((block.icm_address, block.bus_address), ((icm + done) << 12, (bus + done) << 12));
-                prop_assert_eq!((block.icm_address | block.bus_address) % (4096 << block.log_pages), 0);
+            for block in blocks(place << 12, bus << 12, pages) {
+                prop_assert_eq!((block.place, block.bus_address), ((place + done) << 12, (bus + done) << 12));
+                prop_assert_eq!((block.place | block.bus_address) % (4096 << block.log_pages), 0);
                 done += 1 << block.log_pages;
             }
             prop_assert_eq!(done, pages as u64);

@@ -23,6 +23,7 @@ pub mod dump;
 pub mod entry;
 pub mod icm;
 pub mod mailbox;
+pub mod number;
 pub mod query;
 pub mod registers;
 pub mod wqe;

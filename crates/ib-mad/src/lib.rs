@@ -36,6 +36,7 @@ extern crate alloc;
 
 mod bits;
 pub mod codes;
+pub mod counters;
 mod direction;
 pub mod exchange;
 mod field;

@@ -14,6 +14,39 @@
 // The version that this file describes. A later one only adds routines at the end.
 #define MLX4_INTERFACE_VERSION 2
 
+// Protection domains of one client.
+#define MLX4_MAX_PDS 16
+
+// Regions of one client.
+#define MLX4_MAX_REGIONS 64
+
+// Completion queues of one client.
+#define MLX4_MAX_CQS 16
+
+// Queue pairs of one client.
+#define MLX4_MAX_QPS 16
+
+// Multicast groups that one client's queue pairs are attached to.
+#define MLX4_MAX_GROUPS 160
+
+// Entries in a completion queue.
+#define MLX4_MAX_CQ_ENTRIES 4096
+
+// Outstanding sends of a queue pair.
+#define MLX4_MAX_SENDS 1000
+
+// Outstanding receives of a queue pair.
+#define MLX4_MAX_RECEIVES 4096
+
+// Every receive buffer starts with this much room for a global route header.
+#define MLX4_GRH_BYTES 40
+
+// The completion is of a receive.
+#define MLX4_WORK_RECEIVE 1
+
+// The packet had a global route header, which is at the start of the buffer.
+#define MLX4_WORK_HAS_GRH 2
+
 // Data segments in one send.
 #define MLX4_MAX_SEGMENTS 4
 
@@ -156,6 +189,105 @@ typedef struct MLX4_Counters {
 // call every routine but `set_notify` and `dereference`.
 typedef void (*MLX4_Notify)(void *notify_context);
 
+// Names one of a client's objects. It is never 0, and never names another object later.
+//
+// At `EVENT_STOPPED` every object is gone, and its handle gives `BAD_HANDLE`.
+typedef unsigned long long MLX4_Handle;
+
+// A registered DMA buffer.
+typedef struct MLX4_Region {
+    // For `destroy`.
+    MLX4_Handle handle;
+    // For the segments of datagram sends and receives.
+    unsigned int lkey;
+    // Zero.
+    unsigned int reserved;
+} MLX4_Region;
+
+// Tells a client that an armed completion queue has an entry.
+//
+// It runs at `DISPATCH_LEVEL`, never twice at once for one queue, and sometimes with nothing to
+// fetch. It may call every routine that works at that level.
+typedef void (*MLX4_CqCallback)(void *callback_context);
+
+// What a new queue pair is to be.
+typedef struct MLX4_QpRequest {
+    // The protection domain of its buffers.
+    MLX4_Handle pd;
+    // Where its sends complete. Every send does.
+    MLX4_Handle send_cq;
+    // Where its receives complete. It may be the same queue.
+    MLX4_Handle receive_cq;
+    // Room for at least this many sends, from 1 to `MAX_SENDS`.
+    unsigned int sends;
+    // Room for at least this many receives, from 1 to `MAX_RECEIVES`.
+    unsigned int receives;
+    // The key that arriving packets must have.
+    unsigned int qkey;
+    // The entry of the port's P_Key table that it uses.
+    unsigned short pkey_index;
+    // Must be 0, unreliable datagrams.
+    unsigned short transport;
+} MLX4_QpRequest;
+
+// A queue pair that is ready to send.
+typedef struct MLX4_QueuePair {
+    // For the other routines.
+    MLX4_Handle handle;
+    // Its number on the fabric.
+    unsigned int qpn;
+    // Zero.
+    unsigned int reserved;
+} MLX4_QueuePair;
+
+// A checked destination in the card's own form. It is a value, which is copied and never destroyed.
+typedef struct MLX4_Destination {
+    // Only the bus driver reads these.
+    unsigned int words[10];
+} MLX4_Destination;
+
+// One datagram. This is read only during the call, the payload until its completion is fetched.
+typedef struct MLX4_DatagramSend {
+    // Comes back in the completion.
+    unsigned long long id;
+    // The payload, in a region of the queue pair's protection domain.
+    struct MLX4_Segment payload;
+    // From `make_destination`.
+    struct MLX4_Destination to;
+} MLX4_DatagramSend;
+
+// A buffer for one datagram.
+typedef struct MLX4_DatagramReceive {
+    // Comes back in the completion.
+    unsigned long long id;
+    // A packet that does not fit fails the queue pair, so give it `GRH_BYTES` and the port's MTU.
+    struct MLX4_Segment buffer;
+} MLX4_DatagramReceive;
+
+// The end of one datagram send or receive.
+typedef struct MLX4_WorkCompletion {
+    // The request's `id`.
+    unsigned long long id;
+    // The local queue pair.
+    unsigned int qpn;
+    // Bytes received, with `GRH_BYTES`.
+    unsigned int length;
+    // The sender's queue pair.
+    unsigned int source_qpn;
+    // The sender's LID.
+    unsigned short source_lid;
+    // The packet's service level.
+    unsigned char service_level;
+    // The low 7 bits of its destination LID.
+    unsigned char path_bits;
+    // `WORK_` bits.
+    unsigned char flags;
+    // 0, or the card's reason for a failure. After one, only `id`, `qpn` and `flags` are set.
+    unsigned char syndrome;
+    // Zero.
+    unsigned char reserved[6];
+} MLX4_WorkCompletion;
+
 // One client's connection to a port. Each query makes a new client.
 //
 // The first five fields are an `INTERFACE`. Every routine takes `context` first. A routine works
@@ -219,6 +351,63 @@ typedef struct MLX4_PortInterface {
     // Replaces the callback, or removes it if `notify` is null. On return the old one is not
     // running and is not called again. `PASSIVE_LEVEL`.
     MLX4_Status (*set_notify)(void *context, MLX4_Notify notify, void *notify_context);
+    // Creates a protection domain. `PASSIVE_LEVEL`.
+    MLX4_Status (*create_pd)(void *context, MLX4_Handle *pd);
+    // Registers the whole DMA buffer at `bus_address`, for local access only. `PASSIVE_LEVEL`.
+    MLX4_Status (*create_region)(void *context,
+                                 MLX4_Handle pd,
+                                 unsigned long long bus_address,
+                                 struct MLX4_Region *region);
+    // Creates a completion queue that is not armed. It must have room for all outstanding work of
+    // its queue pairs: one entry too many fails it and them. `PASSIVE_LEVEL`.
+    MLX4_Status (*create_cq)(void *context,
+                             unsigned int entries,
+                             MLX4_CqCallback callback,
+                             void *callback_context,
+                             MLX4_Handle *cq);
+    // Creates a queue pair on the client's port. `PASSIVE_LEVEL`.
+    MLX4_Status (*create_qp)(void *context,
+                             const struct MLX4_QpRequest *request,
+                             struct MLX4_QueuePair *qp);
+    // Destroys an object that no other refers to. A queue pair leaves its groups, and its
+    // outstanding work never completes. A completion queue's callback has ended for good when
+    // this returns. `PASSIVE_LEVEL`.
+    MLX4_Status (*destroy)(void *context, MLX4_Handle object);
+    // Changes a queue pair's Q_Key. `PASSIVE_LEVEL`.
+    MLX4_Status (*set_qkey)(void *context, MLX4_Handle qp, unsigned int qkey);
+    // Has the card give a queue pair the packets of the group with these 16 bytes as its GID, but
+    // for its own. Joining the group at the subnet administrator is the caller's job.
+    // `PASSIVE_LEVEL`.
+    MLX4_Status (*attach_group)(void *context, MLX4_Handle qp, const unsigned char *gid);
+    // Undoes `attach_group`. `PASSIVE_LEVEL`.
+    MLX4_Status (*detach_group)(void *context, MLX4_Handle qp, const unsigned char *gid);
+    // Checks an address for datagrams. `rate` is a path record's code, or 0 for the link's own.
+    // The P_Key index and the source GID must be zeros: the queue pair's P_Key and the port's
+    // first GID are used.
+    MLX4_Status (*make_destination)(void *context,
+                                    const MLX4_Address *address,
+                                    unsigned char rate,
+                                    struct MLX4_Destination *destination);
+    // Posts `count` datagrams with one doorbell. `posted`, unless null, gets how many were posted.
+    MLX4_Status (*post_datagrams)(void *context,
+                                  MLX4_Handle qp,
+                                  const struct MLX4_DatagramSend *sends,
+                                  unsigned int count,
+                                  unsigned int *posted);
+    // Posts `count` receive buffers. `posted`, unless null, gets how many were posted.
+    MLX4_Status (*post_receives)(void *context,
+                                 MLX4_Handle qp,
+                                 const struct MLX4_DatagramReceive *receives,
+                                 unsigned int count,
+                                 unsigned int *posted);
+    // Fetches up to `capacity` completions, oldest first. `count` gets how many, which can be 0.
+    MLX4_Status (*poll_cq)(void *context,
+                           MLX4_Handle cq,
+                           struct MLX4_WorkCompletion *completions,
+                           unsigned int capacity,
+                           unsigned int *count);
+    // Asks for one callback, as soon as the queue has an entry: also one that is there already.
+    MLX4_Status (*arm_cq)(void *context, MLX4_Handle cq);
 } MLX4_PortInterface;
 
 // `STATUS_SUCCESS`.
@@ -230,16 +419,24 @@ typedef struct MLX4_PortInterface {
 // `STATUS_NO_MORE_ENTRIES`: there is nothing to fetch.
 #define MLX4_EMPTY (int)2147483674u
 
+// `STATUS_INVALID_HANDLE`: the object was destroyed, is of another kind or another client's, or
+// went with a stop of the adapter.
+#define MLX4_BAD_HANDLE (int)3221225480u
+
+// `STATUS_INVALID_DEVICE_STATE`: the queue has failed. Destroy it and create it anew.
+#define MLX4_OBJECT_FAILED (int)3221225860u
+
 // `STATUS_INVALID_PARAMETER`: a pointer is null or misaligned, or a field is out of range.
 #define MLX4_INVALID (int)3221225485u
 
 // `STATUS_BUFFER_TOO_SMALL`: the message is longer than the buffer, and still waits.
 #define MLX4_TOO_SMALL (int)3221225507u
 
-// `STATUS_SHARING_VIOLATION`: another agent has one of the methods, or another client has IsSM.
+// `STATUS_SHARING_VIOLATION`: another agent has one of the methods, another client has IsSM, or an
+// object is still in use.
 #define MLX4_IN_USE (int)3221225539u
 
-// `STATUS_QUOTA_EXCEEDED`: a limit on clients, buffers, agents or a message's size.
+// `STATUS_QUOTA_EXCEEDED`: a limit on clients, buffers, agents, objects or a message's size.
 #define MLX4_LIMIT (int)3221225540u
 
 // `STATUS_INSUFFICIENT_RESOURCES`: memory is short.

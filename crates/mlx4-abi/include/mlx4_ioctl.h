@@ -39,6 +39,8 @@
 #define MLX4_IOCTL_GetCounters_VERSION 1
 #define MLX4_IOCTL_Dump 0x8c4de0c4
 #define MLX4_IOCTL_Dump_VERSION 1
+#define MLX4_IOCTL_GetObjects 0x8c4de0c8
+#define MLX4_IOCTL_GetObjects_VERSION 1
 
 // No text is longer.
 #define MLX4_Explain_MAX_LEN 256

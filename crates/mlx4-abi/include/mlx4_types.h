@@ -29,6 +29,9 @@
 #define MLX4_QUEUE_RECEIVE_QUEUE_FULL 5 /* Received MADs dropped because a queue was full. */
 #define MLX4_QUEUE_QUEUE_RESTARTS 6 /* Times that a stalled or failed QP was recovered. */
 #define MLX4_QUEUE_COUNTER_READ_FAILURES 7 /* Readings of the card's counters that were discarded. */
+#define MLX4_QUEUE_DATAGRAMS_SENT 8 /* Datagrams that child drivers have sent. */
+#define MLX4_QUEUE_DATAGRAMS_RECEIVED 9 /* Datagrams that child drivers have received. */
+#define MLX4_QUEUE_DATAGRAM_ERRORS 10 /* Error completions of child drivers' queue pairs. */
 
 #define MLX4_CLASS_SUBNET 0 /* Subnet management, routed by LID or directed. */
 #define MLX4_CLASS_SA 1 /* Subnet administration. */
@@ -52,6 +55,7 @@
 #define MLX4_ADAPTER_COMMAND_FAILURES 6 /* Firmware commands that were refused or did not finish. */
 #define MLX4_ADAPTER_FATAL_ERRORS 7 /* Times that the card died, hung or vanished. */
 #define MLX4_ADAPTER_TRACE_RECORDS_LOST 8 /* Trace records overwritten before the debugger's printer reached them. */
+#define MLX4_ADAPTER_RESTARTS 9 /* Times that the driver restarted the card in place. */
 
 // Bytes in a MAD.
 #define MLX4_MAD_SIZE 256
@@ -112,6 +116,9 @@
 
 // Messages were dropped, because there was no room for them.
 #define MLX4_EVENT_OVERRUN 256
+
+// One of the client's completion queues or queue pairs has failed or stalled.
+#define MLX4_EVENT_OBJECT_FAILED 512
 
 // The fields of a global route header that its sender chooses.
 typedef struct MLX4_GlobalRoute {

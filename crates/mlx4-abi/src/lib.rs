@@ -34,5 +34,6 @@ macro_rules! layouts {
 
 pub mod bus;
 mod convert;
+pub mod counters;
 pub mod ioctl;
 pub mod mad;

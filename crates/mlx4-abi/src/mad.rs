@@ -45,6 +45,8 @@ pub const EVENT_STOPPED: u32 = 0x040;
 pub const EVENT_STARTED: u32 = 0x080;
 /// Messages were dropped, because there was no room for them.
 pub const EVENT_OVERRUN: u32 = 0x100;
+/// One of the client's completion queues or queue pairs has failed or stalled.
+pub const EVENT_OBJECT_FAILED: u32 = 0x200;
 
 bitflags::bitflags! {
     /// What has happened to a port since its client last asked: the `EVENT_` bits as a set.
@@ -68,6 +70,8 @@ bitflags::bitflags! {
         const STARTED = EVENT_STARTED;
         /// [`EVENT_OVERRUN`]
         const OVERRUN = EVENT_OVERRUN;
+        /// [`EVENT_OBJECT_FAILED`]
+        const OBJECT_FAILED = EVENT_OBJECT_FAILED;
     }
 }
 

@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use cbindgen::{Builder, Config, DocumentationStyle, Language, Style};
 use mlx4_abi::bus::{HARDWARE_ID, INTERFACE_GUID};
+use mlx4_abi::counters::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
 use mlx4_abi::ioctl::{DEVICE_INTERFACE, Request, counters, dump, mad, status, trace};
-use mlx4_stats::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
 
 /// The Windows kit has no `stdint.h` for kernel code, so the headers use C's own types.
 const C_TYPES: [(&str, &str); 5] = [
@@ -200,6 +200,7 @@ fn the_ioctl_header_is_current() {
         code::<trace::Read>(),
         code::<counters::GetCounters>(),
         code::<dump::Dump>(),
+        code::<mlx4_abi::ioctl::objects::GetObjects>(),
     ];
     let files = ["message", "status", "mad", "trace", "counters", "dump"]
         .map(|name| format!("src/ioctl/{name}.rs"));
@@ -207,7 +208,7 @@ fn the_ioctl_header_is_current() {
         .replace("; MAD_SIZE]", "; 256]")
         .replace("pub struct Writer", "struct Writer")
         .replace("pub struct Reply", "struct Reply");
-    let totals = source(&["../mlx4-stats/src/totals.rs"]);
+    let totals = source(&["src/counters.rs"]);
     for name in ["PortSnapshot", "AdapterSnapshot"] {
         let start = totals.find(&format!("pub struct {name} ")).unwrap();
         let (body, _) = totals[start..].split_once("\n}").unwrap();

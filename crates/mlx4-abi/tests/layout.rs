@@ -44,6 +44,7 @@ fn codes_and_sizes_are_the_documented_ones() {
         row::<Read>(),
         row::<GetCounters>(),
         row::<Dump>(),
+        row::<mlx4_abi::ioctl::objects::GetObjects>(),
     ] {
         assert!(manual.contains(&row), "{row}");
     }

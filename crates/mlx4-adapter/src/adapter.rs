@@ -1,291 +1,356 @@
-//! The adapter: its parts, its life cycle and what it tells about itself.
+//! The adapter's life cycle: start, stop, and the restart after a fatal error.
 
 use alloc::boxed::Box;
-use core::sync::atomic::{AtomicU8, Ordering};
-use core::time::Duration;
 
-use connectx::dump::{Extent, Kind, Request};
-use ib_mad::Mad;
-use ib_wire::PkeyIndex;
-use mlx4_stats::Statistics;
-use mlx4_trace::Tracer;
-use zerocopy::FromZeros;
+use connectx::number::{PerPort, PortNumber, SpecialQp};
+use kmdf::Passive;
+use kmdf::sync::{Revocable, WaitLock};
+use mlx4_abi::counters::AdapterCounter;
+use mlx4_hca::platform::Platform;
+use mlx4_hca::{Arc, Fault, Function, Hca, InterruptKind};
+use mlx4_trace::{Cause, Event, Tracer};
 
-use crate::card::{Card, Control};
+use crate::error::Error;
 use crate::events::Events;
-use crate::heap::Boxed;
-use crate::port::{Port, Wakeups};
-use crate::{ClientSlot, Error, Fault, Identity, LinkLayer, Lock, Platform, PortStatus, State};
+use crate::lifecycle::{AtomicState, RestartLimit, State};
+use crate::monitor::{CardSink, Monitor, Sink, Work};
+use crate::port::{self, Port, SharedPort};
+use crate::run::{Options, Run};
 
-/// Ports on one card.
-pub const MAX_PORTS: usize = 2;
-/// How often the host calls [`Adapter::service`] unasked.
-pub const SERVICE_PERIOD: Duration = Duration::from_millis(500);
-
-/// How the card's one interrupt arrives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InterruptKind {
-    /// INTx, perhaps shared with other devices.
-    Line,
-    /// MSI-X, the first entry of the table.
-    Message,
+/// What only the holder of the life-cycle lock changes.
+struct Cycle<P: Platform> {
+    hca: Option<Arc<Hca<P>>>,
+    options: Options,
+    restarts: RestartLimit,
 }
 
-/// Settings that hold for an adapter's life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Options {
-    /// Clear the card's port counters before they fill, which other observers will notice.
-    pub clear_counters: bool,
-}
-
-/// One card, from device add to cleanup. Clients, totals and the trace outlast stops and starts.
+/// One card, from device add to cleanup. Owners, totals and the trace outlast stops and starts.
 ///
-/// The host calls [`start`](Self::start), [`enable_events`](Self::enable_events),
-/// [`quiesce`](Self::quiesce) and [`stop`](Self::stop) in that order, as often as it likes, then
-/// [`release`](Self::release). Methods run at `PASSIVE_LEVEL` unless they say otherwise.
+/// After [`attach`](Self::attach) the host calls [`start`](Self::start), [`open`](Self::open),
+/// [`close`](Self::close) and [`stop`](Self::stop) in that order, as often as it likes, and in the
+/// end [`detach`](Self::detach).
 pub struct Adapter<P: Platform> {
-    pub(crate) options: Options,
-    pub(crate) tracer: Tracer,
-    pub(crate) statistics: Box<Statistics>,
-    pub(crate) identity: P::SpinLock<Identity>,
     pub(crate) events: Events<P>,
-    /// When the host's timer is set to expire.
-    pub(crate) timer: P::SpinLock<Option<Duration>>,
-    state: AtomicU8,
-    control: P::WaitLock<Boxed<Control<P>>>,
-    ports: [P::SpinLock<Boxed<Port<P>>>; MAX_PORTS],
-    /// Last, so that it outlives the buffers and locks that it made.
-    pub(crate) platform: P,
+    state: AtomicState,
+    function: Revocable<Arc<Function<P>>>,
+    run: Revocable<Box<Run<P>>>,
+    cycle: WaitLock<Cycle<P>>,
 }
 
 impl<P: Platform> Adapter<P> {
     /// Allocates the adapter's own memory, and touches no register.
-    pub fn new(platform: P, tracer: Tracer, options: Options) -> Result<Self, Error> {
-        let port = |number| platform.spin_lock(Port::new(number)?);
-        let control = || platform.wait_lock(Boxed::new(Control::default())?);
-        Ok(Self {
-            options,
-            tracer,
-            statistics: Statistics::new_box_zeroed().map_err(|_| Error::NoMemory)?,
-            identity: platform
-                .spin_lock(Identity::default())
-                .ok_or(Error::NoMemory)?,
-            events: Events::new(&platform).ok_or(Error::NoMemory)?,
-            timer: platform.spin_lock(None).ok_or(Error::NoMemory)?,
-            state: AtomicU8::new(State::Stopped as u8),
-            control: control().ok_or(Error::NoMemory)?,
-            ports: [
-                port(1).ok_or(Error::NoMemory)?,
-                port(2).ok_or(Error::NoMemory)?,
-            ],
-            platform,
-        })
+    #[inline(never)]
+    pub fn new(platform: Arc<P>, sink: Box<dyn Sink>, tracer: Tracer) -> Result<Arc<Self>, Error> {
+        let monitor = Monitor::new(platform, sink, tracer)?;
+        let ports = PerPort::try_from_fn(|number| Port::new(number, &monitor))?;
+        let cycle = Cycle {
+            hca: None,
+            options: Options::default(),
+            restarts: RestartLimit::default(),
+        };
+        let adapter = Self {
+            events: Events::new(monitor, ports),
+            state: AtomicState::stopped(),
+            function: Revocable::empty(),
+            run: Revocable::empty(),
+            cycle: WaitLock::new(cycle).ok_or(Error::NoMemory)?,
+        };
+        Arc::try_new(adapter).map_err(|_| Error::NoMemory)
     }
 
-    /// Resets the card and starts its firmware, with polled commands, while its interrupt is not
-    /// connected. A failure is logged and unwound. Afterwards each port's link layer is known.
-    pub fn start(&self, interrupt: InterruptKind) -> Result<(), Fault> {
-        self.with_card(|card| card.start(interrupt))
-    }
-
-    /// Proves that interrupts arrive, then opens the ports. A failure is logged, and is unwound
-    /// by [`stop`](Self::stop).
-    pub fn enable_events(&self) -> Result<(), Fault> {
-        self.with_card(|card| card.open())
-    }
-
-    /// Closes the ports and completes every send, while the interrupt is still connected. Does
-    /// nothing if they are closed.
-    pub fn quiesce(&self) {
-        // Before the lock, so that its holder starts nothing new.
-        self.leave_running(State::Stopped);
-        self.with_card(|card| card.close());
-        // The host may now stop its timer.
-        self.timer.with(|deadline| *deadline = None);
-    }
-
-    /// Shuts the firmware down, or else resets the card, once the interrupt is disconnected.
-    /// Afterwards the card reaches no memory. Does nothing if it is stopped.
-    pub fn stop(&self) {
-        self.quiesce();
-        self.with_card(|card| card.stop());
-    }
-
-    /// Frees the card's DMA memory, before the registers are unmapped. Clients keep their buffers.
-    pub fn release(&self) {
-        self.stop();
-        self.with_card(|card| card.release());
-    }
-
-    /// Does the work that needs firmware commands: the MAD agent, link polling and the watchdog.
-    /// Safe at any time and from several threads; one call does a bounded amount.
-    pub fn service(&self) {
-        if self.state() == State::Running {
-            self.with_card(|card| card.serve());
-        }
-    }
-
-    /// The host.
-    pub fn platform(&self) -> &P {
-        &self.platform
-    }
-
-    /// The trace ring.
-    pub fn tracer(&self) -> &Tracer {
-        &self.tracer
-    }
-
-    /// The totals, at an address that does not change.
-    pub fn statistics(&self) -> &Statistics {
-        &self.statistics
+    /// The trace, the totals and the log.
+    #[inline]
+    pub fn monitor(&self) -> &Monitor<P> {
+        &self.events.monitor
     }
 
     /// Any IRQL.
     pub fn state(&self) -> State {
-        match self.state.load(Ordering::Acquire) {
-            1 => State::Running,
-            2 => State::Failed,
-            _ => State::Stopped,
-        }
+        self.state.get()
     }
 
-    /// Up to `DISPATCH_LEVEL`.
-    pub fn identity(&self) -> Identity {
-        self.identity.with(|identity| *identity)
-    }
-
-    /// What is known of a port of either link layer. Up to `DISPATCH_LEVEL`.
-    pub fn port_status(&self, port: u8) -> Result<PortStatus, Error> {
-        let status = self.with_port(port, |port| Ok(port.link.status))?;
-        if status.link_layer == LinkLayer::Absent {
-            Err(Error::NoSuchPort)
-        } else {
-            Ok(status)
-        }
-    }
-
-    /// An entry of a port's P_Key table. Up to `DISPATCH_LEVEL`.
-    pub fn pkey(&self, port: u8, index: u16) -> Result<u16, Error> {
-        self.with_port(port, |port| {
-            port.check_served()
-                .and_then(|()| port.link.pkey(PkeyIndex(index)))
-        })
-    }
-
-    /// Reads a port's PortInfo now, for [`port_status`](Self::port_status).
-    pub fn refresh_port(&self, port: u8) -> Result<(), Error> {
-        self.with_port(port, |port| port.check_served())?;
-        self.with_running_card(|card| Ok(card.read_port_info(port)?))
-    }
-
-    /// Reads the card's counters into the totals now.
-    pub fn refresh_counters(&self) -> Result<(), Error> {
-        self.with_running_card(|card| Ok(card.read_all_counters()?))
-    }
-
-    /// Replaces a Get or Set with the answer of the port's own firmware. No key is checked.
-    pub fn local_mad(&self, port: u8, mad: &mut Mad) -> Result<(), Error> {
-        self.with_port(port, |port| port.check_served())?;
-        self.with_running_card(|card| card.answer_local(port, mad))
-    }
-
-    /// Copies one of the driver's objects to `out`, which needs at most
-    /// [`MAX_BYTES`](connectx::dump::MAX_BYTES).
-    pub fn dump(&self, request: &Request, out: &mut [u8]) -> Result<Extent, Error> {
-        self.with_running_card(|card| card.dump(request, out))
-    }
-
-    /// Prints a dump to the debugger.
-    pub fn print_dump(&self, kind: Kind, address: u64, bytes: &[u8]) {
-        crate::card::print_dump(&self.platform, kind, address, bytes);
-    }
-
-    pub(crate) fn set_state(&self, state: State) {
-        self.state.store(state as u8, Ordering::Release);
-    }
-
-    /// Returns whether it was running, so that of a stop and a failure only the first counts.
-    pub(crate) fn leave_running(&self, next: State) -> bool {
-        let running = State::Running as u8;
-        self.state
-            .compare_exchange(running, next as u8, Ordering::AcqRel, Ordering::Acquire)
-            .is_ok()
-    }
-
-    fn with_card<R>(&self, action: impl FnOnce(&mut Card<'_, P>) -> R) -> R {
-        self.control.with(|control| {
-            action(&mut Card {
-                adapter: self,
-                control,
-            })
-        })
-    }
-
-    pub(crate) fn with_running_card<R>(
+    /// Takes the card's registers.
+    pub fn attach(
         &self,
-        action: impl FnOnce(&mut Card<'_, P>) -> Result<R, Error>,
-    ) -> Result<R, Error> {
-        let check_running = || {
-            if self.state() == State::Running {
-                Ok(())
-            } else {
-                Err(Error::NotRunning)
-            }
-        };
-        check_running()?;
-        self.with_card(|card| {
-            check_running()?;
-            let result = action(card);
-            if card.control.fault.is_some() {
-                self.platform.request_service();
-            }
-            result
+        passive: &Passive,
+        pci: P::Pci,
+        interrupt: InterruptKind,
+    ) -> Result<(), Fault> {
+        let monitor = &self.events.monitor;
+        let sink = trybox::or_drop(CardSink(monitor.clone()))
+            .map_err(|_| Fault::NoMemory("the PCI function"));
+        let function =
+            sink.and_then(|sink| Function::new(monitor.platform.clone(), pci, interrupt, sink));
+        self.function.replace(
+            passive,
+            Some(function.inspect_err(|fault| monitor.log_failure(fault))?),
+        );
+        Ok(())
+    }
+
+    /// Resets the card and starts its firmware, while its interrupt is not connected. A failure is
+    /// logged and unwound.
+    pub fn start(&self, passive: &Passive, options: &Options) -> Result<(), Fault> {
+        self.function.with(|function| function.set_leaving(false));
+        self.cycle.with(passive, |cycle| {
+            self.state.set(State::Stopped);
+            cycle.options = *options;
+            self.start_firmware(passive, cycle)
         })
     }
 
-    /// Runs `action` under a port's lock, then wakes whomever it gave something to do.
-    #[inline]
-    pub(crate) fn with_port<R>(
-        &self,
-        number: u8,
-        action: impl FnOnce(&mut Port<P>) -> Result<R, Error>,
-    ) -> Result<R, Error> {
-        let lock = self
+    /// Proves that interrupts arrive, then opens the ports. A failure is logged, and is unwound by
+    /// [`stop`](Self::stop).
+    pub fn open(&self, passive: &Passive) -> Result<(), Fault> {
+        self.cycle
+            .with(passive, |cycle| self.open_ports(passive, cycle))
+    }
+
+    /// Closes the ports and completes every send, while the interrupt is still connected. Does
+    /// nothing if they are closed.
+    pub fn close(&self, passive: &Passive) {
+        // Before the lock, so that its holder starts nothing new and gives a hung command less time.
+        self.function.with(|function| function.set_leaving(true));
+        self.state.leave_running(State::Stopped);
+        self.cycle.with(passive, |_| {
+            self.state.leave_running(State::Stopped);
+            self.close_ports(passive);
+        });
+    }
+
+    /// Shuts the firmware down, or else resets the card. Afterwards the card reaches no memory that
+    /// is ever freed. Does nothing if it is stopped.
+    pub fn stop(&self, passive: &Passive) {
+        self.close(passive);
+        self.cycle
+            .with(passive, |cycle| self.stop_firmware(passive, cycle));
+    }
+
+    /// Gives up the registers and the card's DMA memory. Owners keep their buffers.
+    pub fn detach(&self, passive: &Passive) {
+        self.stop(passive);
+        self.function.replace(passive, None);
+    }
+
+    /// The ISR. Returns whether the interrupt was this card's; queue the DPC either way, because an
+    /// interrupt can arrive ahead of its entry. Any IRQL.
+    pub fn interrupt(&self) -> bool {
+        let is_ours = self
+            .events
+            .source
+            .with(|hca| hca.events().acknowledge_interrupt());
+        if is_ours.is_none() {
+            // A failed card may raise its line until it is reset.
+            self.function.with(|function| function.lower_line());
+        }
+        let is_ours = is_ours == Some(true);
+        self.monitor()
+            .totals
+            .add(AdapterCounter::Interrupts, is_ours.into());
+        is_ours
+    }
+
+    /// The DPC. Handles a bounded number of events and completions.
+    pub fn process_events(&self) {
+        self.events.process();
+    }
+
+    /// The host calls this when the time given to [`Sink::set_timer`] has passed. `DISPATCH_LEVEL`.
+    pub fn timer_expired(&self) {
+        self.monitor().clear_timer();
+        self.events
             .ports
-            .get(usize::from(number).wrapping_sub(1))
-            .ok_or(Error::NoSuchPort)?;
-        let (result, wakeups) = lock.with(|port| (action(port), port.take_wakeups()));
-        if wakeups != Wakeups::default() {
-            self.wake(number, wakeups);
+            .0
+            .iter()
+            .for_each(|port| port.with(Port::timer_expired));
+    }
+
+    /// Does a bounded amount of one kind of work, on one thread at a time for each kind.
+    pub fn work(&self, passive: &Passive, work: Work) {
+        match work {
+            Work::Agent => {
+                if let Some(Err(_)) = self
+                    .monitor()
+                    .as_agent(|| self.run.with(|run| run.serve_agents()))
+                {
+                    self.monitor().schedule(Work::Health);
+                }
+                self.events.verbs.call_postponed();
+            }
+            Work::Health => {
+                let check = |run: &Run<P>| {
+                    run.check_health(&self.events)
+                        .map(|()| self.events.verbs.maintain(passive))
+                };
+                if let Some(Err(fault)) = self.run.with(|run| check(run)) {
+                    self.cycle
+                        .with(passive, |cycle| self.recover(passive, cycle, fault));
+                }
+            }
+        }
+    }
+
+    /// The ports that are InfiniBand, as of the last start.
+    pub fn infiniband_ports(&self) -> impl Iterator<Item = PortNumber> {
+        PortNumber::ALL
+            .into_iter()
+            .filter(|number| self.served_port(*number).is_ok())
+    }
+
+    pub(crate) fn served_port(&self, number: PortNumber) -> Result<&SharedPort<P>, Error> {
+        let port = &self.events.ports[number];
+        port.with(|port| port.link.check_served()).map(|()| port)
+    }
+
+    /// Runs `action` if the adapter is running. A stop waits for it.
+    pub(crate) fn with_run<R>(
+        &self,
+        action: impl FnOnce(&Run<P>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let result = self
+            .run
+            .with(|run| action(run))
+            .unwrap_or(Err(Error::NotRunning));
+        if matches!(result, Err(Error::Card(fault)) if fault.is_fatal()) {
+            self.monitor().schedule(Work::Health);
         }
         result
     }
 
-    /// [`with_port`](Self::with_port) for a number that is known to be good.
-    pub(crate) fn on_port<R: Default>(
-        &self,
-        number: u8,
-        action: impl FnOnce(&mut Port<P>) -> R,
-    ) -> R {
-        self.with_port(number, |port| Ok(action(port)))
-            .unwrap_or_default()
+    fn start_firmware(&self, passive: &Passive, cycle: &mut Cycle<P>) -> Result<(), Fault> {
+        self.stop_firmware(passive, cycle);
+        let function = self
+            .function
+            .with(Arc::clone)
+            .ok_or(Fault::Reset("the registers are not mapped"))?;
+        let hca = cycle.hca.insert(Hca::start(passive, &function)?);
+        self.monitor().update_identity(|identity| {
+            (identity.device_id, identity.board_id) =
+                (hca.description().device_id, hca.description().board_id);
+            identity.message_interrupt = function.interrupt_kind() == InterruptKind::Message;
+            identity.eqn = hca.events().number().get();
+            identity.static_rates = hca.description().capabilities.static_rates;
+        });
+        self.events.take_pending();
+        self.events.forget_counts();
+        self.events.source.replace(passive, Some(hca.clone()));
+        Ok(())
     }
 
-    fn wake(&self, port: u8, wakeups: Wakeups) {
-        if wakeups.trace {
-            self.platform.trace_recorded(self.tracer.readers() != 0);
+    fn open_ports(&self, passive: &Passive, cycle: &Cycle<P>) -> Result<(), Fault> {
+        let hca = cycle
+            .hca
+            .as_ref()
+            .ok_or(Fault::Reset("the card has not been started"))?;
+        let run = Run::open(hca, &self.events, &cycle.options).inspect_err(|fault| {
+            hca.commands().fail(*fault);
+            hca.commands().report(*fault);
+            self.stop_ports();
+        })?;
+        hca.function().free_spare_memory();
+        self.run.replace(passive, Some(run));
+        self.state.set(State::Running);
+        self.run.with(|run| run.start_ports());
+        // For whatever arrived before there was a run to serve it.
+        self.monitor().schedule(Work::Health);
+        Ok(())
+    }
+
+    /// Without working firmware, this ends the traffic in software only.
+    fn close_ports(&self, passive: &Passive) {
+        self.events
+            .ports
+            .0
+            .iter()
+            .for_each(|port| port.with(Port::refuse_sends));
+        let Some(run) = self.run.replace(passive, None) else {
+            return;
+        };
+        let hca = run.hca.clone();
+        let (commands, had_failed) = (hca.commands(), self.state() == State::Failed);
+        let is_alive = hca.begin_stop().inspect_err(|fault| commands.fail(*fault));
+        self.events.verbs.destroy_all(passive);
+        if let Err(fault) = is_alive.and_then(|()| run.close()) {
+            commands.fail(fault);
+            if !had_failed {
+                commands.report(fault);
+            }
+            // Without a final reading, the totals are only lower bounds.
+            self.infiniband_ports()
+                .for_each(|port| self.monitor().port_totals(port).mark_all());
         }
-        if wakeups.service {
-            self.platform.request_service();
+        self.stop_ports();
+    }
+
+    fn stop_ports(&self) {
+        self.events
+            .ports
+            .0
+            .iter()
+            .for_each(|port| drop(port.with(Port::stop)));
+        self.monitor().clear_timer();
+    }
+
+    fn stop_firmware(&self, passive: &Passive, cycle: &mut Cycle<P>) {
+        let Some(hca) = cycle.hca.take() else { return };
+        self.events.source.replace(passive, None);
+        let release = hca.stop(passive);
+        for port in &self.events.ports.0 {
+            port.with(|port| {
+                SpecialQp::ALL
+                    .into_iter()
+                    .for_each(|qp| port.sends_released(qp, release))
+            });
+            port::free_unused_buffers(port);
         }
-        if wakeups.timer {
-            self.arm_timer(port);
+    }
+
+    /// Resets the failed card and starts it again. If a stop has begun, that deals with it instead.
+    #[inline(never)]
+    fn recover(&self, passive: &Passive, cycle: &mut Cycle<P>, fault: Fault) {
+        let (Some(hca), monitor) = (cycle.hca.clone(), self.monitor()) else {
+            return;
+        };
+        hca.commands().fail(fault);
+        if !self.state.leave_running(State::Failed) {
+            return;
         }
-        let mut clients = wakeups.clients;
-        while clients != 0 {
-            self.platform
-                .notify(ClientSlot::new(port, clients.trailing_zeros() as u8));
-            clients &= clients - 1;
+        self.report_failure(&hca, fault);
+        self.close_ports(passive);
+        // Only Windows can bring back a card that has left the bus.
+        let is_in_place = !matches!(fault, Fault::Gone(_)) && cycle.restarts.allows(monitor.now());
+        if is_in_place {
+            monitor.notice(format_args!("restarting the adapter"));
+            let _ = hca.mask_interrupt();
         }
+        // Its memory is used again only if nothing refers to it any more.
+        drop(hca);
+        self.stop_firmware(passive, cycle);
+        let is_leaving = || self.function.with(|function| function.is_leaving()) != Some(false);
+        if is_in_place
+            && !is_leaving()
+            && self
+                .start_firmware(passive, cycle)
+                .and_then(|()| self.open_ports(passive, cycle))
+                .is_ok()
+        {
+            monitor.totals.add(AdapterCounter::Restarts, 1);
+            monitor.record(&Event::Restarted);
+        } else if !is_leaving() {
+            self.stop_firmware(passive, cycle);
+            monitor.notice(format_args!("asking Windows to restart the adapter"));
+            monitor.sink.request_restart();
+        }
+    }
+
+    #[inline(never)]
+    fn report_failure(&self, hca: &Hca<P>, fault: Fault) {
+        let (monitor, now) = (self.monitor(), self.monitor().now());
+        monitor.totals.add(AdapterCounter::FatalErrors, 1);
+        monitor.update_identity(|identity| identity.last_failure = Some((now, fault)));
+        hca.commands().report(fault);
+        monitor.record(&Event::Failed(Cause::new(fault)));
+        monitor.tracer.request_report();
+        monitor.wake_readers();
     }
 }

@@ -1,72 +1,14 @@
-//! Why something could not be done.
+//! Why a call was refused.
 
-use connectx::command::{Opcode, Status};
-use connectx::query::BadAnswer;
+use alloc::collections::TryReserveError;
+
 use ib_mad::service;
+use mlx4_hca::Fault;
 
-/// A failure of the card, or of the host on its behalf.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    /// The firmware refused a command.
-    #[error("{0} failed: {1}")]
-    Refused(Opcode, Status),
-    /// A command did not finish.
-    #[error("{0} failed: timed out after 10 s")]
-    Timeout(Opcode),
-    /// The card reads as all ones; names the step that found out.
-    #[error("{0} failed: the card is gone")]
-    Gone(&'static str),
-    /// The error buffer is not empty; names the step that found out.
-    #[error("{0} failed: the firmware has died")]
-    FirmwareDied(&'static str),
-    /// An answer that no working card gives.
-    #[error(transparent)]
-    BadAnswer(#[from] BadAnswer),
-    /// Every counter was at its limit, which is what a vanishing card gives.
-    #[error("reading counters failed: every one is all ones")]
-    AllOnes,
-    /// Names what could not be allocated.
-    #[error("allocating {0} failed: out of memory")]
-    NoMemory(&'static str),
-    /// The ownership semaphore is taken.
-    #[error("taking ownership failed: another driver or function has the card")]
-    Owned,
-    /// Names what kept the reset from finishing.
-    #[error("reset failed: {0}")]
-    Reset(&'static str),
-    /// A register lies outside what is mapped.
-    #[error("mapping failed: BAR{0} is too small")]
-    SmallBar(u8),
-    /// A command finished, but its interrupt never came.
-    #[error("interrupt test failed: NOP raised no interrupt")]
-    NoInterrupt,
-    /// The card gave up on a completion queue.
-    #[error("CQ {0:#x} failed: overrun or access violation")]
-    CompletionQueue(u32),
-    /// The card had no room for an event.
-    #[error("the event queue failed: overrun")]
-    EventQueue,
-}
-
-impl Fault {
-    /// Whether only a reset makes the card safe to use again.
-    pub(crate) fn is_fatal(self) -> bool {
-        matches!(
-            self,
-            Self::Timeout(_)
-                | Self::Gone(_)
-                | Self::FirmwareDied(_)
-                | Self::NoInterrupt
-                | Self::CompletionQueue(_)
-                | Self::EventQueue
-        )
-    }
-}
-
-/// Why a client's call was refused.
+/// Why a call was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// The adapter is powered down, failed or not yet started.
+    /// The adapter is powered down, failed or not yet started, or the port could not be opened.
     #[error("the adapter is not running")]
     NotRunning,
     /// The card has no port of that number.
@@ -75,9 +17,15 @@ pub enum Error {
     /// The port is there, but is not served.
     #[error("the port is an Ethernet port")]
     EthernetPort,
-    /// The client has been closed.
+    /// The owner has been closed.
     #[error("no such client")]
-    NoSuchClient,
+    Closed,
+    /// The object was destroyed, is another owner's, is of another kind, or went with a stop.
+    #[error("no such object")]
+    BadHandle,
+    /// The CQ or QP has failed, and must be made anew.
+    #[error("the queue has failed")]
+    ObjectFailed,
     /// Names what there are too many of.
     #[error("too many {0}")]
     Limit(&'static str),
@@ -90,7 +38,7 @@ pub enum Error {
     /// Says what is wrong with the request.
     #[error("{0}")]
     Invalid(&'static str),
-    /// Says what another client has.
+    /// Says what is still in use, or what another owner has.
     #[error("{0}")]
     InUse(&'static str),
     /// The firmware dropped a local MAD without an answer.
@@ -98,7 +46,28 @@ pub enum Error {
     NoReply,
     /// The card failed.
     #[error(transparent)]
-    Card(#[from] Fault),
+    Card(Fault),
+}
+
+#[inline(always)]
+pub fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
+    if condition {
+        Ok(())
+    } else {
+        Err(Error::Invalid(otherwise))
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Invalid(cause) => Self::Invalid(cause),
+            Fault::Exhausted(what) => Self::Limit(what),
+            Fault::NoMemory(_) => Self::NoMemory,
+            Fault::Stopped => Self::NotRunning,
+            _ => Self::Card(fault),
+        }
+    }
 }
 
 impl From<service::Error> for Error {
@@ -113,6 +82,12 @@ impl From<service::Error> for Error {
     }
 }
 
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        Self::NoMemory
+    }
+}
+
 /// The first request of a chain that was not posted. Those before it were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("request {position}: {error}")]
@@ -121,4 +96,12 @@ pub struct PostError {
     pub position: usize,
     /// Why.
     pub error: Error,
+}
+
+impl PostError {
+    /// A chain of which nothing was posted.
+    #[inline]
+    pub fn at_start(error: Error) -> Self {
+        Self { position: 0, error }
+    }
 }

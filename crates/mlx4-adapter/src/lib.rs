@@ -1,15 +1,14 @@
-//! One ConnectX adapter, from reset to management datagrams.
+//! One ConnectX adapter: the policy on top of the card's objects.
 //!
-//! [`Adapter`] is the whole interface, and [`Platform`] is all that it asks of its host. Inside,
-//! the code is divided by the lock that it runs under:
+//! | Type | Lasts | Owns | Lock |
+//! |---|---|---|---|
+//! | [`Adapter`] | From device add to cleanup | The ports, the monitor and the current run | Life cycle |
+//! | [`Monitor`] | As long as the adapter | The trace, the totals and the log | None on the data path |
+//! | `Port` | As long as the adapter | The link's state, the MAD service and its clients | A spin lock |
+//! | `Run` | From one start of the firmware to its stop | Each open port's CQ and QPs, and the watchdog | Revocable |
+//! | [`Owner`] | From an open to its close | MAD agents, DMA buffers and verbs objects | A spin lock for its queues |
 //!
-//! | Module | Lock | Work |
-//! |---|---|---|
-//! | `card` | The wait lock | Whatever needs a firmware command: start, stop, agent, watchdog, dumps |
-//! | `port` | A spin lock for each port | Queues, clients, posting and completions |
-//! | `events` | A spin lock; none in the ISR | The event queue |
-//!
-//! The wait lock is taken first, and no two spin locks are held at once.
+//! Wait locks are taken before spin locks. A [`Sink`] is called with spin locks held.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -28,21 +27,23 @@
 extern crate alloc;
 
 mod adapter;
-mod card;
-mod client;
-mod client_calls;
 mod error;
 mod events;
-mod hardware;
-mod heap;
-mod mad_calls;
-mod platform;
+mod inspect;
+pub mod ioctl;
+mod lifecycle;
+mod monitor;
+mod owner;
 mod port;
-mod status;
+mod run;
+mod stall;
+mod verbs;
 
-pub use adapter::{Adapter, InterruptKind, MAX_PORTS, Options, SERVICE_PERIOD};
-pub use client::*;
-pub use error::{Error, Fault, PostError};
-pub use mad_calls::Next;
-pub use platform::{Bar, DmaBuffer, Lock, MAX_DMA_BYTES, Platform, Severity, Signal};
-pub use status::{FirmwareVersion, Identity, LinkLayer, PortStatus, State};
+pub use adapter::Adapter;
+pub use error::{Error, PostError};
+pub use lifecycle::State;
+pub use monitor::{Identity, Monitor, PortTotals, Severity, Sink, Statistics, Work};
+pub use owner::{Next, Owner};
+pub use port::{RawSend, Wake};
+pub use run::{CHECK_PERIOD, Options};
+pub use verbs::{CqCallback, Verbs};

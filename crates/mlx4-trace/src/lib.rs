@@ -58,4 +58,4 @@ pub use settings::{PortType, Setting, SettingError, Settings};
 pub use slots::{SLOTS, Slot, SlotOwner, SlotTable};
 pub use stat::{DriverStat, Stat};
 pub use tracer::{Attachment, TooManyReaders, Tracer};
-pub use wqe::{Segment, Wqe};
+pub use wqe::Wqe;

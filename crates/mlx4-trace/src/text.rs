@@ -2,6 +2,7 @@
 
 use core::fmt::{self, Display, Write};
 
+use connectx::wqe::DataSegment;
 use ib_mad::exchange::{Exchange, Outcome};
 use ib_mad::{Keys, Mad, PERMISSIVE_LID};
 use ib_wire::{Gid, Grh, UdHeader};
@@ -204,9 +205,21 @@ fn write_send(
         line!(out, "immediate_data {:x}", request.immediate_data);
         line!(out, "num_ds {}", wqe.segments().count());
         for (index, segment) in wqe.segments().enumerate() {
-            line!(out, "ds[{index}].va {:016x}", segment.address);
-            line!(out, "ds[{index}].length {:x}", segment.length);
-            line!(out, "ds[{index}].lkey {:x}", segment.lkey);
+            line!(
+                out,
+                "ds[{index}].va {:016x}",
+                segment.get(DataSegment::ADDRESS)
+            );
+            line!(
+                out,
+                "ds[{index}].length {:x}",
+                segment.get(DataSegment::BYTE_COUNT).get()
+            );
+            line!(
+                out,
+                "ds[{index}].lkey {:x}",
+                segment.get(DataSegment::LKEY).0
+            );
         }
     }
     if let Some(header) = wqe.header() {

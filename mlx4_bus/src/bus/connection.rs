@@ -2,16 +2,19 @@
 
 use alloc::vec::Vec;
 use core::ffi::c_void;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
+use connectx::number::PortNumber;
 use kmdf::sync::{Rundown, WaitLock};
-use kmdf::{Arc, Passive, shared};
+use kmdf::wdf::device::Device;
+use kmdf::wdf::work_item::WorkItem;
+use kmdf::{Arc, Passive, boxed, shared};
 use mlx4_abi::bus::{Status, status};
-use mlx4_adapter::{Adapter, ClientId, Error, Platform, Severity};
+use mlx4_adapter::{Error, Severity};
+use mlx4_hca::passive;
 
-use super::convert;
-use crate::host::Host;
-use crate::wake::bit;
+use crate::host::{Adapter, Owner};
 
 /// A child's callback and its argument.
 pub struct Callback(pub unsafe extern "C" fn(*mut c_void), pub *mut c_void);
@@ -19,10 +22,25 @@ pub struct Callback(pub unsafe extern "C" fn(*mut c_void), pub *mut c_void);
 // SAFETY: the interface's contract lets any thread make the call.
 #[allow(unsafe_code)]
 unsafe impl Send for Callback {}
+// SAFETY: as for `Send`.
+#[allow(unsafe_code)]
+unsafe impl Sync for Callback {}
+
+impl Callback {
+    #[allow(unsafe_code)]
+    pub fn call(&self) {
+        // SAFETY: the child keeps a callback valid until it is withdrawn, which drops this value.
+        unsafe { self.0(self.1) };
+    }
+}
 
 /// The child drivers of one adapter.
 pub struct Children {
-    pub adapter: Arc<Adapter<Host>>,
+    pub adapter: Arc<Adapter>,
+    pub device: Device,
+    /// Runs the callbacks. A direct call could recurse through the child's next post, on a stack of
+    /// 12 KiB.
+    pub callbacks: WorkItem,
     /// Protects every call from a child, until the device is removed.
     rundown: Rundown,
     /// Held while a callback runs, so that none runs after it has been withdrawn.
@@ -30,141 +48,154 @@ pub struct Children {
 }
 
 struct Client {
-    id: ClientId,
+    owner: Arc<Owner>,
+    is_due: Arc<AtomicBool>,
     callback: Option<Callback>,
 }
 
 impl Children {
-    pub fn new(passive: &Passive, adapter: &Arc<Adapter<Host>>) -> kmdf::Result<Arc<Self>> {
+    pub fn new(
+        passive: &Passive,
+        device: &Device,
+        adapter: &Arc<Adapter>,
+    ) -> kmdf::Result<Arc<Self>> {
         let this = shared(Self {
             adapter: adapter.clone(),
+            device: device.clone(),
+            callbacks: WorkItem::new(device)?,
             rundown: Rundown::opened(),
             clients: WaitLock::new(Vec::new()).ok_or(kmdf::Error::no_memory("creating a lock"))?,
         })?;
         let children = this.clone();
-        let callbacks = &adapter.platform().children.callbacks;
-        callbacks.connect(passive, move |passive| children.call_back(passive))?;
+        this.callbacks
+            .connect(passive, move |passive| children.call_back(passive))?;
         Ok(this)
-    }
-
-    #[allow(unsafe_code)]
-    fn call_back(&self, passive: &Passive) {
-        let due = self.adapter.platform().children.due.swap(0, SeqCst);
-        self.clients.with(passive, |clients| {
-            let due = clients
-                .iter()
-                .filter(|client| due & bit(client.id.slot()) != 0);
-            for Callback(function, argument) in due.filter_map(|client| client.callback.as_ref()) {
-                // SAFETY: the child keeps the callback valid until it withdraws it, under this lock.
-                unsafe { function(*argument) };
-            }
-        });
     }
 
     /// Cuts off the children that still hold the interface, and frees their buffers.
     pub fn disconnect_all(&self, passive: &Passive) {
-        self.adapter.platform().children.callbacks.disable(passive);
+        self.callbacks.disable(passive);
         self.rundown.close(passive);
         for client in self.clients.with(passive, core::mem::take) {
-            self.adapter.close_client(client.id);
+            client.owner.close(passive);
         }
     }
 
-    fn enter<R>(&self, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Status> {
-        let explain = |error: Error| {
-            // A status cannot say which field was wrong.
-            if let Error::Invalid(_) | Error::Limit(_) = error {
-                let message = format_args!("refused a child's call: {error}");
-                self.adapter.platform().log(Severity::Debug, message);
-            }
-            convert::status(error)
-        };
-        self.rundown
-            .with(|| call().map_err(explain))
-            .unwrap_or(Err(status::REMOVED))
+    fn call_back(&self, passive: &Passive) {
+        self.clients.with(passive, |clients| {
+            let due = clients
+                .iter()
+                .filter(|client| client.is_due.swap(false, SeqCst));
+            due.filter_map(|client| client.callback.as_ref())
+                .for_each(Callback::call);
+        });
     }
 
-    fn with_clients<R>(
-        &self,
-        work: impl FnOnce(&mut Vec<Client>) -> Result<R, Error>,
-    ) -> Result<R, Error> {
-        let passive = Passive::current().ok_or(Error::Invalid("the call needs PASSIVE_LEVEL"))?;
-        self.clients.with(&passive, work)
+    #[inline(always)]
+    fn enter<R>(&self, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Status> {
+        let _protection = self.rundown.acquire().ok_or(status::REMOVED)?;
+        call().map_err(|error| self.refuse(error))
+    }
+
+    #[cold]
+    fn refuse(&self, error: Error) -> Status {
+        // A status cannot say which field was wrong.
+        if let Error::Invalid(_) | Error::Limit(_) = error {
+            self.adapter.monitor().log(
+                Severity::Debug,
+                format_args!("refused a child's call: {error}"),
+            );
+        }
+        match error {
+            Error::NotRunning => status::NOT_RUNNING,
+            Error::InUse(_) => status::IN_USE,
+            Error::Limit(_) => status::LIMIT,
+            Error::NoMemory => status::NO_MEMORY,
+            Error::QueueFull => status::QUEUE_FULL,
+            Error::NoReply => status::NO_REPLY,
+            Error::Card(_) => status::CARD_ERROR,
+            Error::BadHandle => status::BAD_HANDLE,
+            Error::ObjectFailed => status::OBJECT_FAILED,
+            Error::Invalid(_) | Error::NoSuchPort | Error::EthernetPort | Error::Closed => {
+                status::INVALID
+            }
+        }
     }
 }
 
 /// The context of a port's child device.
 pub struct Port {
     pub children: Arc<Children>,
-    pub number: u8,
+    pub number: PortNumber,
+    /// What `mlx4ctl objects` calls the drivers that connect through it.
+    pub name: &'static str,
 }
 
 /// One child's use of a port. It keeps the adapter alive, but not the device.
 pub struct Connection {
     children: Arc<Children>,
-    id: ClientId,
+    owner: Arc<Owner>,
 }
 
 impl Connection {
-    pub fn open(port: &Port) -> kmdf::Result<Self> {
-        let (children, adapter) = (&port.children, &port.children.adapter);
+    pub fn open(passive: &Passive, port: &Port) -> kmdf::Result<Self> {
+        let (children, is_due) = (&port.children, shared(AtomicBool::new(false))?);
+        let (flag, callbacks) = (is_due.clone(), children.callbacks.clone());
+        let wake = boxed(move || {
+            if !flag.swap(true, SeqCst) {
+                callbacks.request();
+            }
+        })?;
         let open = |clients: &mut Vec<Client>| {
-            clients.try_reserve(1).map_err(|_| Error::NoMemory)?;
-            let id = adapter.open_client(port.number)?;
-            clients.push(Client { id, callback: None });
-            adapter
-                .platform()
-                .children
-                .connected
-                .fetch_or(bit(id.slot()), SeqCst);
-            Ok(id)
+            clients.try_reserve(1)?;
+            let owner = Owner::open(passive, &children.adapter, port.number, port.name, wake)?;
+            clients.push(Client {
+                owner: owner.clone(),
+                is_due,
+                callback: None,
+            });
+            Ok(owner)
         };
-        let opened = children.enter(|| children.with_clients(open));
+        let opened = children.enter(|| children.clients.with(passive, open));
         Ok(Self {
-            id: opened.map_err(|status| kmdf::Error::new("connecting a child", status))?,
+            owner: opened.map_err(|status| kmdf::Error::new("connecting a child", status))?,
             children: children.clone(),
         })
     }
 
     /// Runs `call` unless the device is gone.
-    pub fn enter<R>(
-        &self,
-        call: impl FnOnce(&Adapter<Host>, ClientId) -> Result<R, Error>,
-    ) -> Result<R, Status> {
-        self.children
-            .enter(|| call(&self.children.adapter, self.id))
+    #[inline(always)]
+    pub fn enter<R>(&self, call: impl FnOnce(&Owner) -> Result<R, Error>) -> Result<R, Status> {
+        self.children.enter(|| call(&self.owner))
     }
 
     pub fn set_callback(&self, callback: Option<Callback>) -> Result<(), Status> {
-        self.enter(|adapter, id| {
-            self.children.with_clients(|clients| {
-                let client = clients.iter_mut().find(|client| client.id == id);
+        self.enter(|owner| {
+            self.children.clients.with(&passive()?, |clients| {
+                let client = clients.iter_mut().find(|client| self.is(client));
                 client
                     .map(|client| client.callback = callback)
-                    .ok_or(Error::NoSuchClient)
+                    .ok_or(Error::Closed)
             })?;
-            if adapter.has_news(id) {
-                adapter.platform().children.notify(id.slot());
-            }
+            owner.wake_if_anything_waits();
             Ok(())
         })
+    }
+
+    fn is(&self, client: &Client) -> bool {
+        Arc::ptr_eq(&client.owner, &self.owner)
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         // If this is refused, `disconnect_all` does it.
-        let _ = self.enter(|adapter, id| {
-            self.children.with_clients(|clients| {
-                clients.retain(|client| client.id != id);
-                Ok(())
-            })?;
-            adapter
-                .platform()
-                .children
-                .connected
-                .fetch_and(!bit(id.slot()), SeqCst);
-            adapter.close_client(id);
+        let _ = self.enter(|owner| {
+            let passive = passive()?;
+            self.children.clients.with(&passive, |clients| {
+                clients.retain(|client| !self.is(client))
+            });
+            owner.close(&passive);
             Ok(())
         });
     }

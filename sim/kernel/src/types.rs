@@ -114,8 +114,8 @@ impl RegistryValue {
 pub enum RegistryKey {
     /// The service's `Parameters`.
     Parameters,
-    /// `Control\ComputerName\ActiveComputerName`, with the value `ComputerName`.
-    ActiveComputerName,
+    /// `Control\ComputerName\ComputerName`, with the value `ComputerName`.
+    ComputerName,
 }
 
 /// Something that Plug and Play does to one device.

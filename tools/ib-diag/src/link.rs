@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use ib_mad::counters::LinkCounter;
 use ib_mad::{Mad, PortInfo, capability};
 pub use ib_topology::{Rate, Speed};
-use mlx4_stats::LinkCounter;
 
 /// What to do about a link that runs below its rate.
 pub const DEGRADED_ADVICE: &str =

@@ -1,8 +1,8 @@
 //! Another node's counters.
 
 use anyhow::{Context, Result};
+use ib_mad::counters::{Attribute, CounterSet, LinkCounter, Reading};
 use ib_mad::{Mad, attribute, class, method};
-use mlx4_stats::{Attribute, LinkCounter, LinkReader, Reading};
 
 use crate::{Answer, Request, Session};
 
@@ -22,11 +22,11 @@ impl Counters {
     /// From a reply of PortCounters alone.
     pub(crate) fn basic(reply: &Mad) -> Self {
         let mut counters = Self::default();
-        counters.fill(&LinkReader::new(0), Attribute::Basic, reply);
+        counters.fill(&CounterSet::new(0), Attribute::Basic, reply);
         counters
     }
 
-    fn fill(&mut self, reader: &LinkReader, attribute: Attribute, reply: &Mad) {
+    fn fill(&mut self, reader: &CounterSet, attribute: Attribute, reply: &Mad) {
         for (counter, reading) in reader.read(attribute, &reply.0[DATA..]) {
             self.0[counter as usize] = Some(reading);
         }
@@ -67,7 +67,7 @@ pub(crate) fn request(lid: u16, attribute: Attribute, port: u8) -> Request {
 /// The performance agent at a LID.
 pub struct Agent {
     lid: u16,
-    reader: LinkReader,
+    reader: CounterSet,
 }
 
 impl Agent {
@@ -75,7 +75,7 @@ impl Agent {
     pub fn at(session: &mut Session<'_>, lid: u16) -> Result<Self> {
         let reply = (session.ask(capabilities_request(lid))?)
             .with_context(|| format!("cannot reach the performance agent at LID {lid}"))?;
-        let reader = LinkReader::new(capability_mask(&reply));
+        let reader = CounterSet::new(capability_mask(&reply));
         Ok(Self { lid, reader })
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use ib_diag::perf::{Agent, Counters};
 use ib_diag::route::Tracer;
 use ib_diag::{Failure, Session, Target};
-use mlx4_stats::LinkCounter::{self, RcvBytes, RcvPackets, XmitBytes, XmitPackets};
+use mlx4_abi::counters::LinkCounter::{self, RcvBytes, RcvPackets, XmitBytes, XmitPackets};
 use serde_json::{Value, json};
 
 use crate::cli::Global;

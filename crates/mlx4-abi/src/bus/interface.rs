@@ -2,8 +2,11 @@
 
 use core::ffi::c_void;
 
-use crate::bus::{Completion, Counters, DmaBuffer, PortState, SendRequest, Status};
-use crate::mad::{MadSend, Received, Registration};
+use crate::bus::{
+    Completion, Counters, CqCallback, DatagramReceive, DatagramSend, Destination, DmaBuffer,
+    Handle, PortState, QpRequest, QueuePair, Region, SendRequest, Status, WorkCompletion,
+};
+use crate::mad::{Address, MadSend, Received, Registration};
 
 /// The interface's GUID, `{b7d3f0a4-6c52-4e19-9a8b-41e5c2d7f360}`, as the number that its digits spell.
 /// cbindgen:ignore
@@ -109,4 +112,78 @@ pub struct PortInterface {
         notify: Notify,
         notify_context: *mut c_void,
     ) -> Status,
+
+    /// Creates a protection domain. `PASSIVE_LEVEL`.
+    pub create_pd: unsafe extern "C" fn(context: *mut c_void, pd: *mut Handle) -> Status,
+    /// Registers the whole DMA buffer at `bus_address`, for local access only. `PASSIVE_LEVEL`.
+    pub create_region: unsafe extern "C" fn(
+        context: *mut c_void,
+        pd: Handle,
+        bus_address: u64,
+        region: *mut Region,
+    ) -> Status,
+    /// Creates a completion queue that is not armed. It must have room for all outstanding work of
+    /// its queue pairs: one entry too many fails it and them. `PASSIVE_LEVEL`.
+    pub create_cq: unsafe extern "C" fn(
+        context: *mut c_void,
+        entries: u32,
+        callback: CqCallback,
+        callback_context: *mut c_void,
+        cq: *mut Handle,
+    ) -> Status,
+    /// Creates a queue pair on the client's port. `PASSIVE_LEVEL`.
+    pub create_qp: unsafe extern "C" fn(
+        context: *mut c_void,
+        request: *const QpRequest,
+        qp: *mut QueuePair,
+    ) -> Status,
+    /// Destroys an object that no other refers to. A queue pair leaves its groups, and its
+    /// outstanding work never completes. A completion queue's callback has ended for good when
+    /// this returns. `PASSIVE_LEVEL`.
+    pub destroy: unsafe extern "C" fn(context: *mut c_void, object: Handle) -> Status,
+    /// Changes a queue pair's Q_Key. `PASSIVE_LEVEL`.
+    pub set_qkey: unsafe extern "C" fn(context: *mut c_void, qp: Handle, qkey: u32) -> Status,
+    /// Has the card give a queue pair the packets of the group with these 16 bytes as its GID, but
+    /// for its own. Joining the group at the subnet administrator is the caller's job.
+    /// `PASSIVE_LEVEL`.
+    pub attach_group:
+        unsafe extern "C" fn(context: *mut c_void, qp: Handle, gid: *const u8) -> Status,
+    /// Undoes `attach_group`. `PASSIVE_LEVEL`.
+    pub detach_group:
+        unsafe extern "C" fn(context: *mut c_void, qp: Handle, gid: *const u8) -> Status,
+    /// Checks an address for datagrams. `rate` is a path record's code, or 0 for the link's own.
+    /// The P_Key index and the source GID must be zeros: the queue pair's P_Key and the port's
+    /// first GID are used.
+    pub make_destination: unsafe extern "C" fn(
+        context: *mut c_void,
+        address: *const Address,
+        rate: u8,
+        destination: *mut Destination,
+    ) -> Status,
+    /// Posts `count` datagrams with one doorbell. `posted`, unless null, gets how many were posted.
+    pub post_datagrams: unsafe extern "C" fn(
+        context: *mut c_void,
+        qp: Handle,
+        sends: *const DatagramSend,
+        count: u32,
+        posted: *mut u32,
+    ) -> Status,
+    /// Posts `count` receive buffers. `posted`, unless null, gets how many were posted.
+    pub post_receives: unsafe extern "C" fn(
+        context: *mut c_void,
+        qp: Handle,
+        receives: *const DatagramReceive,
+        count: u32,
+        posted: *mut u32,
+    ) -> Status,
+    /// Fetches up to `capacity` completions, oldest first. `count` gets how many, which can be 0.
+    pub poll_cq: unsafe extern "C" fn(
+        context: *mut c_void,
+        cq: Handle,
+        completions: *mut WorkCompletion,
+        capacity: u32,
+        count: *mut u32,
+    ) -> Status,
+    /// Asks for one callback, as soon as the queue has an entry: also one that is there already.
+    pub arm_cq: unsafe extern "C" fn(context: *mut c_void, cq: Handle) -> Status,
 }

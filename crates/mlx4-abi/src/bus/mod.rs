@@ -6,9 +6,11 @@
 mod interface;
 mod port;
 pub mod status;
+mod verbs;
 mod work;
 
 pub use interface::*;
 pub use port::*;
 pub use status::Status;
+pub use verbs::*;
 pub use work::*;

@@ -1,6 +1,6 @@
 //! Reading the totals.
 
-use mlx4_stats::{AdapterSnapshot, PortSnapshot};
+use crate::counters::{AdapterSnapshot, PortSnapshot};
 
 use crate::ioctl::{Request, code};
 

@@ -18,6 +18,7 @@ pub mod dump;
 mod error;
 pub mod mad;
 pub mod message;
+pub mod objects;
 pub mod status;
 pub mod trace;
 

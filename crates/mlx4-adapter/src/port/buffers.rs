@@ -1,114 +1,129 @@
-//! The DMA buffers of a port's clients. The card's one key covers all memory, so it is this table
-//! that keeps a send inside its client's own.
+//! The DMA buffers of a port's clients. QP0 and QP1 use the key of all memory, so it is this table
+//! that keeps a raw send inside its client's own.
 
-use alloc::boxed::Box;
+use alloc::vec::Vec;
 
-use crate::hardware::Shared;
-use crate::{Buffer, ClientId, DmaBuffer, Error, MAX_BUFFERS_PER_PORT, Platform, Segment, heap};
+use connectx::number::{PerQp, SpecialQp};
+use mlx4_abi::bus::Segment;
+use mlx4_hca::Arc;
+use mlx4_hca::dma::Access;
+use mlx4_hca::platform::{DmaBuffer, Platform};
 
-struct Held<P: Platform> {
-    memory: P::Dma,
-    /// `None` once it is given up.
-    owner: Option<ClientId>,
+use super::clients::ClientId;
+use crate::error::Error;
+
+const MAX_PER_CLIENT: usize = 64;
+
+/// A QP's sends. Both counts wrap, and outlast restarts of the QP and the card.
+#[derive(Clone, Copy, Default)]
+pub struct SendCounts {
+    /// This is also the next PSN.
+    pub posted: u32,
+    /// Those that the card can no longer be reading.
+    pub finished: u32,
 }
 
-/// Sets of buffers are masks of their places.
-pub struct Buffers<P: Platform>(Box<[Option<Held<P>>]>);
+struct Held<P: Platform> {
+    memory: Arc<P::Buffer>,
+    client: ClientId,
+    /// Once it is given up: the sends that had been posted by then, any of which may read it.
+    last_sends: Option<PerQp<SendCounts>>,
+}
 
-const _: () = assert!(MAX_BUFFERS_PER_PORT <= u64::BITS as usize);
+pub struct Buffers<P: Platform>(Vec<Held<P>>);
 
-/// Where a segment lies.
-pub struct Found<'a, P: Platform> {
-    pub mask: u64,
-    pub memory: &'a P::Dma,
-    pub offset: usize,
+impl<P: Platform> Default for Buffers<P> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
 }
 
 impl<P: Platform> Buffers<P> {
-    pub fn new() -> Option<Self> {
-        heap::table(MAX_BUFFERS_PER_PORT, || None).map(Self)
-    }
-
-    /// Takes `memory` if there is room.
-    pub fn insert(
-        &mut self,
-        owner: ClientId,
-        memory: &mut Option<P::Dma>,
-        lkey: u32,
-    ) -> Result<Buffer, Error> {
-        let place = self.0.iter_mut().find(|place| place.is_none());
-        let place = place.ok_or(Error::Limit("buffers on this port; the limit is 64"))?;
-        let Held { memory, .. } = place.insert(Held {
-            memory: memory.take().ok_or(Error::NoMemory)?,
-            owner: Some(owner),
+    pub fn insert(&mut self, client: ClientId, memory: &Arc<P::Buffer>) -> Result<(), Error> {
+        if self.0.iter().filter(|held| held.client == client).count() >= MAX_PER_CLIENT {
+            return Err(Error::Limit("buffers for one client; the limit is 64"));
+        }
+        self.0.try_reserve(1)?;
+        self.0.push(Held {
+            memory: memory.clone(),
+            client,
+            last_sends: None,
         });
-        Ok(Buffer {
-            cpu_address: memory.words().as_ptr().expose_provenance(),
-            bus_address: memory.bus_address(),
-            length: memory.bytes(),
-            lkey,
-        })
-    }
-
-    pub fn give_up(&mut self, owner: ClientId, bus_address: u64) -> Result<(), Error> {
-        let held = self
-            .owned_by(owner)
-            .find(|held| held.memory.bus_address() == bus_address);
-        held.ok_or(Error::Invalid("no buffer of this client starts there"))?
-            .owner = None;
         Ok(())
     }
 
-    pub fn give_up_all(&mut self, owner: ClientId) {
-        self.owned_by(owner).for_each(|held| held.owner = None);
+    pub fn starting_at(
+        &self,
+        client: ClientId,
+        bus_address: u64,
+    ) -> Result<&Arc<P::Buffer>, Error> {
+        let found = self
+            .of(client)
+            .find(|memory| memory.bus_address() == bus_address);
+        found.ok_or(Error::Invalid("no buffer of this client starts there"))
     }
 
-    pub fn has_given_up(&self) -> bool {
-        self.0.iter().flatten().any(|held| held.owner.is_none())
-    }
-
-    pub fn take_given_up(&mut self, in_use: u64) -> Option<P::Dma> {
-        let mut unused = self
-            .0
-            .iter_mut()
-            .enumerate()
-            .filter(|(index, _)| in_use >> index & 1 == 0);
-        unused
-            .find_map(|(_, place)| place.take_if(|held| held.owner.is_none()))
-            .map(|held| held.memory)
-    }
-
-    #[inline]
-    pub fn find(&self, owner: ClientId, segment: &Segment) -> Option<Found<'_, P>> {
-        self.0.iter().enumerate().find_map(|(index, place)| {
-            let Held { memory, .. } = place.as_ref().filter(|held| held.owner == Some(owner))?;
+    /// The buffer that holds all of `segment`, and the segment's offset there.
+    #[inline(always)]
+    pub fn find(&self, client: ClientId, segment: &Segment) -> Result<(&P::Buffer, usize), Error> {
+        let found = self.of(client).find_map(|memory| {
             let offset =
-                usize::try_from(segment.address.checked_sub(memory.bus_address())?).ok()?;
-            let fits = memory.bytes().checked_sub(offset)? >= segment.length as usize;
-            fits.then_some(Found {
-                mask: 1 << index,
-                memory,
-                offset,
-            })
-        })
+                usize::try_from(segment.bus_address.checked_sub(memory.bus_address())?).ok()?;
+            (memory.length().checked_sub(offset)? >= segment.length as usize)
+                .then_some((&**memory, offset))
+        });
+        found.ok_or(Error::Invalid("a segment is outside the client's buffers"))
     }
 
-    /// Copies the start of the payload in `segments`, as much as `out` holds.
-    #[inline]
-    pub fn gather(&self, owner: ClientId, segments: &[Segment], mut out: &mut [u8]) {
-        for segment in segments {
-            let (part, rest) = out.split_at_mut(out.len().min(segment.length as usize));
-            if let Some(found) = self.find(owner, segment) {
-                found.memory.copy_out(found.offset, part);
-            }
-            out = rest;
-        }
-    }
-
-    fn owned_by(&mut self, owner: ClientId) -> impl Iterator<Item = &mut Held<P>> {
+    /// Returns how many buffers that was.
+    pub(super) fn give_up(
+        &mut self,
+        client: ClientId,
+        bus_address: Option<u64>,
+        counts: &PerQp<SendCounts>,
+    ) -> usize {
+        let is_meant = |held: &&mut Held<P>| {
+            (held.client == client && held.last_sends.is_none())
+                && bus_address.is_none_or(|address| address == held.memory.bus_address())
+        };
         self.0
             .iter_mut()
-            .flatten()
-            .filter(move |held| held.owner == Some(owner))
+            .filter(is_meant)
+            .map(|held| held.last_sends = Some(*counts))
+            .count()
+    }
+
+    pub(super) fn take_unused(&mut self, counts: &PerQp<SendCounts>) -> Option<Arc<P::Buffer>> {
+        let are_finished = |last: PerQp<SendCounts>| {
+            (SpecialQp::ALL.into_iter()).all(|qp| {
+                counts[qp]
+                    .finished
+                    .wrapping_sub(last[qp].posted)
+                    .cast_signed()
+                    >= 0
+            })
+        };
+        let index = self
+            .0
+            .iter()
+            .position(|held| held.last_sends.is_some_and(are_finished))?;
+        let memory = self.0.swap_remove(index).memory;
+        if self.0.is_empty() {
+            self.0 = Vec::new();
+        }
+        Some(memory)
+    }
+
+    pub(super) fn leak_all(&self) {
+        self.0.iter().for_each(|held| held.memory.leak());
+    }
+
+    #[inline(always)]
+    fn of(&self, client: ClientId) -> impl Iterator<Item = &Arc<P::Buffer>> {
+        let owned = self
+            .0
+            .iter()
+            .filter(move |held| held.client == client && held.last_sends.is_none());
+        owned.map(|held| &held.memory)
     }
 }

@@ -1,136 +1,149 @@
-//! A port's clients and the queues that they fetch from.
+//! A port's clients: what waits for each, apart from MADs, and how each is woken.
 
 use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
+use connectx::number::SpecialQp;
 use ib_mad::service::Owner;
+use mlx4_abi::bus::{COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, Completion};
+use mlx4_abi::mad::PortEvents;
 
-use super::queue_pair::{PendingSend, Sender};
-use crate::heap::{self, Fifo};
-use crate::{
-    CLIENT_SEND_DEPTH, ClientId, Completion, Error, MAX_CLIENTS_PER_PORT, PortEvents, Qp,
-    SendStatus,
-};
+use super::queues::SendEnd;
+use crate::error::Error;
+
+const MAX_CLIENTS: u32 = 32;
+/// One client's raw sends that are in flight or whose completion it has not fetched.
+const SEND_DEPTH: usize = 256;
+
+/// Tells an owner that it has something to fetch. It runs under a spin lock, and must only signal.
+pub type Wake = Box<dyn Fn() + Send + Sync>;
+
+/// A client's place in the table, under a count that tells it from earlier holders of that place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientId(u32);
+
+impl ClientId {
+    /// What the MAD service calls this client.
+    pub fn owner(self) -> Owner {
+        Owner(self.0)
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        (self.0 % MAX_CLIENTS) as usize
+    }
+}
 
 pub struct Client {
-    generation: u32,
+    id: ClientId,
     in_flight: usize,
-    pub completions: Fifo<Completion>,
+    pub completions: VecDeque<Completion>,
     pub events: PortEvents,
+    wake: Wake,
 }
 
 impl Client {
-    pub fn new() -> Option<Self> {
-        Some(Self {
-            generation: 0,
-            in_flight: 0,
-            completions: Fifo::new(CLIENT_SEND_DEPTH)?,
-            events: PortEvents::empty(),
-        })
-    }
-
-    pub fn has_news(&self) -> bool {
-        !(self.completions.is_empty() && self.events.is_empty())
-    }
-
     /// Sets a place aside for a send's completion, so that none is ever dropped.
-    #[inline]
-    pub fn reserve_completion(&mut self) -> bool {
-        let has_room = self.in_flight + self.completions.len() < CLIENT_SEND_DEPTH;
-        self.in_flight += usize::from(has_room);
-        has_room
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        self.in_flight + self.completions.len() < SEND_DEPTH
+    }
+
+    #[inline(always)]
+    pub(super) fn count_send(&mut self) {
+        self.in_flight += 1;
+    }
+
+    pub fn signal(&mut self, events: PortEvents) {
+        self.events |= events;
+        (self.wake)();
     }
 }
 
 pub struct Clients {
-    port: u8,
-    table: Box<[Option<Client>]>,
+    table: Vec<Option<Client>>,
     opened: u32,
-    /// A bit for each client that has not been told of something new.
-    news: u32,
 }
 
-const _: () = assert!(MAX_CLIENTS_PER_PORT <= u32::BITS as usize);
-
 impl Clients {
-    pub fn new(port: u8) -> Option<Self> {
-        Some(Self {
-            port,
-            table: heap::table(MAX_CLIENTS_PER_PORT, || None)?,
-            opened: 0,
-            news: 0,
-        })
+    pub(super) fn new() -> Result<Self, Error> {
+        let mut table = Vec::new();
+        table.try_reserve_exact(MAX_CLIENTS as usize)?;
+        table.resize_with(MAX_CLIENTS as usize, || None);
+        Ok(Self { table, opened: 0 })
     }
 
-    /// Takes `client` if there is room.
-    pub fn insert(&mut self, client: &mut Option<Client>) -> Result<ClientId, Error> {
+    pub fn insert(&mut self, wake: Wake) -> Result<ClientId, Error> {
         let free = (0..)
             .zip(&mut self.table)
             .find(|(_, place)| place.is_none());
         let (index, place) = free.ok_or(Error::Limit("clients on this port; the limit is 32"))?;
-        self.opened = self.opened.wrapping_add(1);
-        *place = client.take().map(|client| Client {
-            generation: self.opened,
-            ..client
+        let mut completions = VecDeque::new();
+        completions.try_reserve_exact(SEND_DEPTH)?;
+        self.opened = self.opened.wrapping_add(MAX_CLIENTS);
+        let id = ClientId(self.opened | index);
+        *place = Some(Client {
+            id,
+            in_flight: 0,
+            completions,
+            events: PortEvents::empty(),
+            wake,
         });
-        Ok(ClientId {
-            port: self.port,
-            index,
-            generation: self.opened,
-        })
+        Ok(id)
     }
 
-    pub fn remove(&mut self, id: ClientId) -> Result<Client, Error> {
-        let place = self.table.get_mut(usize::from(id.index));
-        place
-            .and_then(|place| place.take_if(|client| client.generation == id.generation))
-            .ok_or(Error::NoSuchClient)
+    pub fn remove(&mut self, id: ClientId) -> Option<Client> {
+        self.table
+            .get_mut(id.index())?
+            .take_if(|client| client.id == id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, id: ClientId) -> Result<&mut Client, Error> {
-        let client = self
-            .table
-            .get_mut(usize::from(id.index))
-            .and_then(Option::as_mut);
-        client
-            .filter(|client| client.generation == id.generation)
-            .ok_or(Error::NoSuchClient)
+        let client = self.table.get_mut(id.index()).and_then(Option::as_mut);
+        client.filter(|client| client.id == id).ok_or(Error::Closed)
     }
 
-    #[inline]
-    pub fn take_news(&mut self) -> u32 {
-        core::mem::take(&mut self.news)
-    }
-
-    pub fn complete(&mut self, send: &PendingSend, qp: Qp, status: SendStatus) {
-        let Sender::Client(id) = send.sender else {
-            return;
-        };
-        let Ok(client) = self.get(id) else { return };
+    pub(super) fn complete(
+        &mut self,
+        client: ClientId,
+        id: u64,
+        signaled: bool,
+        qp: SpecialQp,
+        end: SendEnd,
+    ) {
+        let Ok(client) = self.get(client) else { return };
         client.in_flight = client.in_flight.saturating_sub(1);
-        let is_reported = send.signaled || status != SendStatus::Sent;
-        if is_reported
-            && client.completions.push(Completion {
-                id: send.id,
-                qp,
-                status,
-            })
-        {
-            self.news |= 1 << id.index;
-        }
+        let (outcome, syndrome) = match end {
+            SendEnd::Sent if !signaled => return,
+            SendEnd::Sent => (COMPLETION_SENT, 0),
+            SendEnd::Failed(syndrome) => (COMPLETION_FAILED, syndrome.0),
+            SendEnd::Cancelled => (COMPLETION_CANCELLED, 0),
+        };
+        client.completions.push_back(Completion {
+            id,
+            qp: qp.get(),
+            outcome,
+            syndrome,
+            reserved: [0; _],
+        });
+        (client.wake)();
     }
 
     /// The MAD service has something for `owner`.
-    pub fn wake(&mut self, owner: Owner, events: PortEvents) {
-        if let Some(Some(client)) = self.table.get_mut(owner.0 as usize) {
-            client.events |= events;
-            self.news |= 1 << owner.0;
+    pub(super) fn wake(&mut self, owner: Owner, events: PortEvents) {
+        if let Ok(client) = self.get(ClientId(owner.0)) {
+            client.signal(events);
         }
     }
 
-    pub fn announce(&mut self, events: PortEvents) {
+    pub(super) fn announce(&mut self, events: PortEvents) {
         if !events.is_empty() {
-            (0..MAX_CLIENTS_PER_PORT as u32).for_each(|index| self.wake(Owner(index), events));
+            self.table
+                .iter_mut()
+                .flatten()
+                .for_each(|client| client.signal(events));
         }
     }
 }

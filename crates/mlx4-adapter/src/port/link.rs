@@ -1,35 +1,66 @@
-//! The host's copy of what the subnet manager has set on a port, kept by watching the firmware's
-//! replies.
+//! The host's copy of a port's state, kept from the firmware's replies and the card's events.
 
-use ib_mad::{Mad, PortState, attribute};
-use ib_wire::PkeyIndex;
+use core::time::Duration;
 
-use crate::{Error, PortEvents, PortStatus};
+use connectx::number::PortNumber;
+use ib_mad::{Mad, PhysicalState, PortState, attribute};
+use ib_wire::{Gid, PkeyIndex, ServiceLevel};
+use mlx4_abi::ioctl::status::Port as Status;
+use mlx4_abi::mad::PortEvents;
+
+use crate::error::Error;
 
 /// A completion has seven bits for the index.
 const MAX_PKEYS: usize = 128;
 const PKEYS_PER_BLOCK: usize = 32;
 
+/// What a port speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkLayer {
+    InfiniBand = Status::INFINIBAND as isize,
+    Ethernet = Status::ETHERNET as isize,
+}
+
 pub struct Link {
-    pub status: PortStatus,
+    /// The link layer in it is 0 for a port that the card lacks, and until a start has found it.
+    pub status: Status,
+    /// The firmware has been asked about FDR10 since the link last trained.
+    pub knows_fdr10: bool,
     pkeys: [u16; MAX_PKEYS],
     pkey_count: usize,
     /// Four bits for each service level, the first at the top.
     lanes: u64,
-}
-
-impl Default for Link {
-    fn default() -> Self {
-        Self {
-            status: PortStatus::default(),
-            pkeys: [0; MAX_PKEYS],
-            pkey_count: 0,
-            lanes: 0,
-        }
-    }
+    /// A reply has shown the link going down, and the card's event for that may follow.
+    is_down_counted: bool,
 }
 
 impl Link {
+    pub(super) fn new(port: PortNumber) -> Self {
+        Self {
+            status: Status {
+                port: port.get(),
+                ..Status::default()
+            },
+            knows_fdr10: false,
+            pkeys: [0; MAX_PKEYS],
+            pkey_count: 0,
+            lanes: 0,
+            is_down_counted: false,
+        }
+    }
+
+    pub fn check_served(&self) -> Result<(), Error> {
+        match self.status.link_layer {
+            Status::INFINIBAND => Ok(()),
+            Status::ETHERNET => Err(Error::EthernetPort),
+            _ => Err(Error::NoSuchPort),
+        }
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.status.state == PortState::DOWN.0
+    }
+
     pub fn set_pkey_count(&mut self, count: usize) {
         self.pkey_count = count.min(MAX_PKEYS);
     }
@@ -38,7 +69,7 @@ impl Link {
         self.pkey_count.div_ceil(PKEYS_PER_BLOCK) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pkey(&self, index: PkeyIndex) -> Result<u16, Error> {
         let index = usize::from(index.0);
         let pkey = self.pkeys.get(index).filter(|_| index < self.pkey_count);
@@ -46,78 +77,93 @@ impl Link {
             .ok_or(Error::Invalid("the P_Key index is beyond the port's table"))
     }
 
-    #[inline]
-    pub fn lane(&self, service_level: u8) -> u8 {
-        (self.lanes >> (60 - 4 * (service_level & 0xf))) as u8 & 0xf
+    #[inline(always)]
+    pub(super) fn lane(&self, level: ServiceLevel) -> u8 {
+        (self.lanes >> (60 - 4 * level.get())) as u8 & 0xf
     }
 
-    pub fn gid(&self) -> [u8; 16] {
+    pub(super) fn gid(&self) -> Gid {
         (u128::from(self.status.gid_prefix) << 64 | u128::from(self.status.guid)).to_be_bytes()
     }
 
-    pub fn go_down(&mut self) -> PortEvents {
-        self.status.physical_state = ib_mad::PhysicalState::DISABLED.0;
-        when(
-            update(&mut self.status.state, PortState::DOWN.0),
-            PortEvents::STATE,
-        )
+    /// For the driver's own stop, which is no fault of the link.
+    pub(super) fn go_down(&mut self) -> PortEvents {
+        self.status.physical_state = PhysicalState::DISABLED.0;
+        (self.knows_fdr10, self.status.is_fdr10) = (false, 0);
+        update(&mut self.status.state, PortState::DOWN.0, PortEvents::STATE)
     }
 
-    /// Takes in a successful reply of the subnet management agent of `port`.
-    pub fn absorb(&mut self, port: u8, reply: &Mad) -> PortEvents {
-        let first_eight =
-            u64::from_be_bytes(reply.smp_data().first_chunk().copied().unwrap_or_default());
+    /// Takes in the card's event. The link may have been up only between two readings.
+    pub(super) fn note_link_down(&mut self, now: Duration) -> PortEvents {
+        if core::mem::take(&mut self.is_down_counted) {
+            return PortEvents::empty();
+        }
+        self.status.state = PortState::DOWN.0;
+        self.count_down(now);
+        PortEvents::STATE
+    }
+
+    /// Takes in a successful reply of the port's subnet management agent.
+    pub(super) fn absorb(&mut self, reply: &Mad, now: Duration) -> PortEvents {
+        let [first_eight, ..]: &[[u8; 8]; 8] = zerocopy::transmute_ref!(reply.smp_data());
+        let first_eight = u64::from_be_bytes(*first_eight);
         match (reply.attribute(), reply.modifier() & 0xffff) {
-            (attribute::PORT_INFO, about) if about == 0 || about == port.into() => {
-                self.absorb_port_info(reply)
+            (attribute::PORT_INFO, about) if about == 0 || about == self.status.port.into() => {
+                self.absorb_port_info(reply, now)
             }
             (attribute::GUID_INFO, 0) => {
-                when(update(&mut self.status.guid, first_eight), PortEvents::GID)
+                update(&mut self.status.guid, first_eight, PortEvents::GID)
             }
             (attribute::SL_TO_VL_TABLE, _) => {
-                self.lanes = first_eight;
-                PortEvents::empty()
+                update(&mut self.lanes, first_eight, PortEvents::empty())
             }
             (attribute::PKEY_TABLE, block) => {
                 let known = self.pkeys.iter_mut().skip(block as usize * PKEYS_PER_BLOCK);
                 let pairs = known.zip(reply.smp_data().as_chunks().0);
-                let changed = pairs.fold(false, |changed, (pkey, new)| {
-                    changed | update(pkey, u16::from_be_bytes(*new))
-                });
-                when(changed, PortEvents::PKEY)
+                pairs
+                    .map(|(pkey, new)| update(pkey, u16::from_be_bytes(*new), PortEvents::PKEY))
+                    .collect()
             }
             _ => PortEvents::empty(),
         }
     }
 
-    fn absorb_port_info(&mut self, reply: &Mad) -> PortEvents {
-        let (info, status) = (reply.port_info(), &mut self.status);
+    fn absorb_port_info(&mut self, reply: &Mad, now: Duration) -> PortEvents {
+        let info = reply.port_info();
+        if info.state() != PortState::DOWN {
+            self.is_down_counted = false;
+        } else if self.status.state > PortState::DOWN.0 {
+            self.is_down_counted = true;
+            self.count_down(now);
+        }
+        let status = &mut self.status;
         status.physical_state = info.physical_state().0;
         status.width = info.link_width_active();
         status.speed = info.link_speed_active();
         status.extended_speed = info.link_speed_ext_active();
         status.mtu = info.neighbor_mtu();
         status.capability_mask = info.capability_mask();
-        when(update(&mut status.state, info.state().0), PortEvents::STATE)
-            | when(update(&mut status.lid, info.lid()), PortEvents::LID)
-            | when(update(&mut status.lmc, info.lmc()), PortEvents::LID)
-            | when(
-                update(&mut status.sm_lid, info.sm_lid()),
-                PortEvents::MANAGER,
-            )
-            | when(update(&mut status.sm_sl, info.sm_sl()), PortEvents::MANAGER)
-            | when(
-                update(&mut status.gid_prefix, info.gid_prefix()),
-                PortEvents::GID,
-            )
+        update(&mut status.state, info.state().0, PortEvents::STATE)
+            | update(&mut status.lid, info.lid(), PortEvents::LID)
+            | update(&mut status.lmc, info.lmc(), PortEvents::LID)
+            | update(&mut status.sm_lid, info.sm_lid(), PortEvents::MANAGER)
+            | update(&mut status.sm_sl, info.sm_sl(), PortEvents::MANAGER)
+            | update(&mut status.gid_prefix, info.gid_prefix(), PortEvents::GID)
+    }
+
+    fn count_down(&mut self, now: Duration) {
+        let [first, second, third, _] = self.status.link_down_ns;
+        self.status.link_down_ns = [now.as_nanos() as u64, first, second, third];
+        self.status.link_downs = self.status.link_downs.saturating_add(1);
+        (self.knows_fdr10, self.status.is_fdr10) = (false, 0);
     }
 }
 
-/// Returns whether the value changed.
-fn update<T: PartialEq + Copy>(value: &mut T, new: T) -> bool {
-    core::mem::replace(value, new) != new
-}
-
-fn when(happened: bool, event: PortEvents) -> PortEvents {
-    if happened { event } else { PortEvents::empty() }
+/// Gives `event` if the value changed.
+fn update<T: PartialEq + Copy>(value: &mut T, new: T, event: PortEvents) -> PortEvents {
+    if core::mem::replace(value, new) == new {
+        PortEvents::empty()
+    } else {
+        event
+    }
 }

@@ -1,117 +1,117 @@
 //! Joins a port's MAD service to its two queue pairs, its clients and the timer.
 
-use core::time::Duration;
+use connectx::number::SpecialQp;
+use ib_mad::service::{Address, AgentId, Arrival, Message, Path, SendOptions};
+use ib_mad::{Mad, route};
+use ib_wire::Qpn;
+use mlx4_abi::counters::QueueCounter;
+use mlx4_abi::mad::PortEvents;
+use mlx4_hca::platform::Platform;
 
-use ib_mad::Mad;
-use ib_mad::service::{Arrival, Origin, Path, Service};
-use mlx4_stats::QueueCounter;
+use super::clients::ClientId;
+use super::queues::Sender;
+use super::state::Port;
+use crate::error::Error;
+use crate::monitor::Work;
 
-use super::{Port, SEND_ENTRIES, Sender};
-use crate::heap::Fifo;
-use crate::{Adapter, Address, Platform, PortEvents, Qp, SendStatus};
-
-/// The send entries of a QP that the service may fill. The rest are kept for the firmware's
-/// replies and for raw posts, which cannot wait.
+/// The send entries of a QP that the service may fill. The rest are kept for the firmware's replies
+/// and for raw posts, which cannot wait.
 const SHARE: u32 = 96;
 
-pub struct MadService {
-    pub engine: Service,
-    /// The origins of the packets that each QP has, oldest first.
-    posted: [Fifo<Option<Origin>>; 2],
-    /// When the timer is to call for this port.
-    pub deadline: Option<Duration>,
-}
-
-impl MadService {
-    pub fn new(port: u8) -> Option<Self> {
-        let posted = || Fifo::new(SEND_ENTRIES as usize);
-        Some(Self {
-            engine: Service::new(port),
-            posted: [posted()?, posted()?],
-            deadline: None,
-        })
-    }
-
-    fn posted(&mut self, qp: Qp) -> &mut Fifo<Option<Origin>> {
-        let [smi, gsi] = &mut self.posted;
-        match qp {
-            Qp::Smi => smi,
-            Qp::Gsi => gsi,
-        }
-    }
-
-    /// The oldest packet of `qp` has ended.
-    pub fn complete(&mut self, qp: Qp, status: SendStatus) {
-        match (self.posted(qp).pop().flatten(), status) {
-            (None, _) | (_, SendStatus::Sent) => {}
-            (Some(origin), SendStatus::Failed(syndrome)) => {
-                self.engine.packet_failed(origin, Some(syndrome.0));
-            }
-            (Some(origin), SendStatus::Cancelled) => self.engine.packet_failed(origin, None),
-        }
-    }
-}
-
 impl<P: Platform> Port<P> {
+    /// Queues a client's message, and returns its transaction ID.
+    pub fn send_message(
+        &mut self,
+        client: ClientId,
+        agent: AgentId,
+        to: &Address,
+        message: Message,
+        options: SendOptions,
+    ) -> Result<u64, Error> {
+        self.clients.get(client)?;
+        if !self.is_started {
+            return Err(Error::NotRunning);
+        }
+        let is_smp = route::queue_pair(message.mad()) == Qpn::SMI;
+        self.check_address(
+            if is_smp {
+                SpecialQp::Smi
+            } else {
+                SpecialQp::Gsi
+            },
+            to,
+        )?;
+        let tid = self
+            .service
+            .send(client.owner(), agent, to, message, options)?;
+        self.run_service();
+        Ok(tid)
+    }
+
     /// Gives the service a MAD that the firmware does not answer. Returns whether it was of use.
-    pub fn deliver(&mut self, adapter: &Adapter<P>, mad: &Mad, source: &Address) -> bool {
-        self.mads.engine.set_lmc(self.link.status.lmc);
-        match self
-            .mads
-            .engine
-            .receive(mad, source, adapter.platform.uptime())
-        {
+    pub fn deliver(&mut self, mad: &Mad, source: &Address) -> bool {
+        self.service.set_lmc(self.link.status.lmc);
+        match self.service.receive(mad, source, self.monitor.now()) {
             Arrival::Accepted => true,
-            Arrival::Unclaimed => ib_mad::route::is_get_or_set(mad),
+            Arrival::Unclaimed => route::is_get_or_set(mad),
             Arrival::Overrun => {
-                let totals = adapter.statistics.port(self.number);
-                totals.add(QueueCounter::ReceiveQueueFull, 1);
+                self.monitor
+                    .port_totals(self.number)
+                    .add(QueueCounter::ReceiveQueueFull, 1);
                 false
             }
         }
     }
 
+    /// Repeats or ends the sends that have timed out.
+    pub fn timer_expired(&mut self) {
+        self.deadline = None;
+        self.service.expire(self.monitor.now());
+        self.run_service();
+    }
+
     /// Follows every call into the service: posts its packets, and wakes whom it asks for.
     #[inline(never)]
-    pub fn run_mad_service(&mut self, adapter: &Adapter<P>) {
-        self.post_packets(adapter, Qp::Smi, Path::Smi);
-        self.post_packets(adapter, Qp::Gsi, Path::Gsi);
-        let MadService {
-            engine, deadline, ..
-        } = &mut *self.mads;
-        self.wakeups.service |= engine.has_packet(Path::Local);
-        while let Some(owner) = engine.next_woken() {
+    pub fn run_service(&mut self) {
+        self.post_packets(SpecialQp::Smi, Path::Smi);
+        self.post_packets(SpecialQp::Gsi, Path::Gsi);
+        if self.service.has_packet(Path::Local) {
+            self.monitor.schedule(Work::Agent);
+        }
+        while let Some(owner) = self.service.next_woken() {
             let mut events = PortEvents::empty();
-            events.set(PortEvents::OVERRUN, engine.take_overrun(owner));
+            events.set(PortEvents::OVERRUN, self.service.take_overrun(owner));
             self.clients.wake(owner, events);
         }
-        if let Some(next) = engine.next_deadline()
-            && deadline.is_none_or(|deadline| next < deadline)
+        if let Some(next) = self.service.next_deadline()
+            && self.deadline.is_none_or(|deadline| next < deadline)
         {
-            (*deadline, self.wakeups.timer) = (Some(next), true);
+            self.deadline = Some(next);
+            self.monitor.set_timer(next);
         }
     }
 
-    fn post_packets(&mut self, adapter: &Adapter<P>, qp: Qp, path: Path) {
-        if !(self.is_open && self.mads.engine.has_packet(path)) {
+    fn post_packets(&mut self, qp: SpecialQp, path: Path) {
+        if !(self.is_started && self.service.has_packet(path)) {
             return;
         }
-        let (mut mad, mut any) = (Mad::ZERO, false);
-        while (self.pair(qp)).is_some_and(|pair| pair.is_ready && pair.in_flight() < SHARE)
-            && let Some(packet) =
-                (self.mads.engine).next_packet(path, adapter.platform.uptime(), &mut mad)
+        let (mut mad, mut has_posted) = (Mad::ZERO, false);
+        while (self.queues.as_ref().map(|queues| &queues.qps[qp]))
+            .is_some_and(|queue| queue.is_ready && queue.rings.sends.in_flight() < SHARE)
+            && let Some(packet) = self.service.next_packet(path, self.monitor.now(), &mut mad)
         {
-            if self
-                .post_mad(adapter, Sender::Service, &packet.address, &mad)
-                .is_ok()
-            {
-                any |= self.mads.posted(qp).push(packet.origin);
-            } else if let Some(origin) = packet.origin {
-                self.mads.engine.packet_failed(origin, None);
+            let sender = packet.origin.map_or(Sender::Driver, Sender::Service);
+            match (
+                self.post_mad(qp, sender, &packet.address, &mad),
+                packet.origin,
+            ) {
+                (Ok(()), _) => has_posted = true,
+                (Err(_), Some(origin)) => self.service.packet_failed(origin, None),
+                (Err(_), None) => {}
             }
         }
-        if any {
-            self.ring_doorbell(&adapter.platform, qp);
+        if has_posted {
+            self.ring_doorbell(qp);
         }
     }
 }

@@ -1,335 +1,374 @@
-//! The send path: check, build headers and WQE, record, hand over. It never allocates or waits.
+//! The send path of QP0 and QP1: check, build the headers and the WQE, record, hand over.
+//! It never allocates or waits.
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use connectx::registers::{SEND_DOORBELL, send_doorbell};
-use connectx::wqe::{Routing, SendWqe};
+use connectx::field::Layout;
+use connectx::number::SpecialQp;
+use connectx::wqe::{DataSegment, MAX_SEGMENTS, MlxOptions, SendWqe};
+use ib_mad::service::Address;
 use ib_mad::{MAD_SIZE, Mad};
-use ib_wire::{GlobalRoute, MANAGEMENT_VL, PERMISSIVE_LID, PkeyIndex, Qpn, UdAddress, UdHeader};
-use mlx4_stats::{MadCounter, QueueCounter};
-
-use super::buffers::Found;
-use super::queue_pair::{PendingSend, Sender};
-use super::{Port, SEND_ENTRIES};
-use crate::hardware::{Registers, Shared};
-use crate::{
-    Adapter, Address, Bar, ClientId, Error, MAX_PAYLOAD, Platform, Qp, Segment, SendOptions,
-    SendRequest,
+use ib_wire::{GlobalRoute, Lid, MANAGEMENT_VL, PkeyIndex, Qpn, UdAddress, UdHeader};
+use mlx4_abi::bus::{
+    SEND_FENCE, SEND_IMMEDIATE, SEND_LOOPBACK, SEND_SIGNALED, SEND_SOLICITED, Segment,
 };
+use mlx4_abi::counters::{MadCounter, QueueCounter};
+use mlx4_abi::mad;
+use mlx4_hca::SendQueue;
+use mlx4_hca::dma::Access;
+use mlx4_hca::platform::Platform;
+use mlx4_trace::WorkRequest;
 
-/// Where a send's payload is, for those who want to look at it.
-#[derive(Clone, Copy)]
-pub enum Payload<'a> {
-    InBuffersOf(ClientId),
-    Copied(&'a Mad),
-}
+use super::buffers::{Buffers, SendCounts};
+use super::clients::ClientId;
+use super::link::Link;
+use super::queues::{MadQueue, PendingSend, Queues, Sender};
+use super::state::Port;
+use super::trace::{Payload, Tap};
+use super::unanswered::Unanswered;
+use crate::error::{Error, require};
 
-/// A request whose segments have been checked.
-pub struct Checked<'a> {
-    pub qp: Qp,
-    pub request: &'a SendRequest,
+const KNOWN_OPTIONS: u32 =
+    SEND_IMMEDIATE | SEND_FENCE | SEND_SIGNALED | SEND_SOLICITED | SEND_LOOPBACK;
+const TOO_MANY_SEGMENTS: Error = Error::Invalid("a send has at most 4 segments");
+
+/// One raw send, with the fields of the bus interface's. The adapter checks every one.
+#[derive(Clone, Copy, Debug)]
+pub struct RawSend<'a> {
+    /// Its identifier, kind, options and immediate data.
+    pub request: WorkRequest,
+    /// The destination.
+    pub to: &'a mad::Address,
+    /// The payload, in the owner's buffers.
     pub segments: &'a [Segment],
-    pub length: usize,
-    pub payload: Payload<'a>,
-    pending: PendingSend,
 }
 
-fn require(condition: bool, otherwise: &'static str) -> Result<(), Error> {
-    if condition {
-        Ok(())
-    } else {
-        Err(Error::Invalid(otherwise))
-    }
+/// The parts of a port that one send changes.
+struct Transmitter<'a, P: Platform> {
+    tap: Tap<'a, P>,
+    ring: &'a mut SendQueue<P, PendingSend>,
+    counts: &'a mut SendCounts,
+    unanswered: &'a mut Unanswered,
 }
 
 impl<P: Platform> Port<P> {
-    /// Posts one raw request. The caller rings the doorbell.
-    #[inline]
-    pub fn post_request(
+    /// Posts one raw send. The caller rings the doorbell.
+    #[inline(always)]
+    pub fn post_raw(
         &mut self,
-        adapter: &Adapter<P>,
-        client: ClientId,
-        qp: Qp,
-        request: &SendRequest,
+        id: ClientId,
+        qp: SpecialQp,
+        send: &RawSend<'_>,
     ) -> Result<(), Error> {
-        self.check_room(adapter, qp)?;
-        require(request.kind == 0, "only sends can be posted on QP0 and QP1")?;
+        let (request, client) = (&send.request, self.clients.get(id)?);
+        let tap = Tap {
+            monitor: &self.monitor,
+            link: &self.link,
+            port: self.number,
+            qp,
+        };
+        let queue = started_queue(&mut self.queues, self.is_started, qp)?;
+        if !(queue.is_ready && queue.rings.sends.has_room() && client.has_room()) {
+            return Err(queue_full(&tap));
+        }
         require(
-            SendOptions::all().contains(request.options),
+            request.wr_type == 0,
+            "only sends can be posted on QP0 and QP1",
+        )?;
+        require(
+            request.send_opt & !KNOWN_OPTIONS == 0,
             "a send option is not supported",
         )?;
-        let segments = request.segments.get(..request.segment_count as usize);
-        let segments = segments.ok_or(Error::Invalid("a send has at most 4 segments"))?;
-        let (mut length, mut buffers) = (0, 0);
-        for segment in segments {
-            require(segment.length != 0, "a segment is empty")?;
+        let to = Address::try_from(send.to)?;
+
+        let (mut segments, mut length, mut in_place) = ([DataSegment::ZERO; MAX_SEGMENTS], 0, None);
+        let segments = segments
+            .get_mut(..send.segments.len())
+            .ok_or(TOO_MANY_SEGMENTS)?;
+        for (checked, segment) in segments.iter_mut().zip(send.segments) {
             require(
-                segment.lkey == self.lkey,
+                segment.lkey == queue.lkey.0,
                 "a segment's L_Key is not its buffer's",
             )?;
-            let found = self.buffers.find(client, segment);
-            buffers |= found
-                .ok_or(Error::Invalid("a segment is outside the client's buffers"))?
-                .mask;
+            let (memory, offset) = self.buffers.find(id, segment)?;
+            *checked = DataSegment::new(segment.bus_address, segment.length, queue.lkey)
+                .ok_or(Error::Invalid("a segment is empty"))?;
             length += segment.length as usize;
+            in_place = memory
+                .span(offset, segment.length as usize)
+                .ok()
+                .and_then(<[_]>::first_chunk);
         }
-        require(length <= MAX_PAYLOAD, "a send carries at most 256 bytes")?;
-        let signaled = request.options.contains(SendOptions::SIGNALED);
-        let pending = PendingSend {
-            id: request.id,
-            sender: Sender::Client(client),
-            signaled,
-            buffers,
+        require(length <= MAD_SIZE, "a send carries at most 256 bytes")?;
+        // Nearly every send is a whole MAD in one aligned segment, which is read where it lies.
+        let gathered;
+        let words = match in_place {
+            Some(words) => words,
+            None => {
+                gathered = gather(&self.buffers, id, send.segments)?;
+                &gathered
+            }
         };
-        self.post(
-            adapter,
-            &Checked {
-                qp,
-                request,
-                segments,
-                length,
-                payload: Payload::InBuffersOf(client),
-                pending,
-            },
-        )
+
+        let sender = Sender::Client {
+            id,
+            signaled: request.send_opt & SEND_SIGNALED != 0,
+        };
+        let transmitter = Transmitter {
+            tap,
+            ring: &mut queue.rings.sends,
+            counts: &mut self.counts[qp],
+            unanswered: &mut self.unanswered,
+        };
+        transmitter.post(request, &to, segments, Payload { words, length }, sender)?;
+        client.count_send();
+        Ok(())
     }
 
     /// Posts a copy of `mad`. The caller rings the doorbell.
-    pub fn post_mad(
+    #[inline(never)]
+    pub(super) fn post_mad(
         &mut self,
-        adapter: &Adapter<P>,
+        qp: SpecialQp,
         sender: Sender,
         to: &Address,
         mad: &Mad,
     ) -> Result<(), Error> {
-        let qp = Qp::for_class(mad.class());
-        self.check_room(adapter, qp)?;
-        let address = self.pair(qp).ok_or(Error::NotRunning)?.stage(mad);
-        let segments = [Segment {
-            address,
-            length: MAD_SIZE as u32,
-            lkey: self.lkey,
-        }];
-        let request = SendRequest {
-            id: mad.tid(),
-            options: SendOptions::SIGNALED,
-            address: *to,
-            ..SendRequest::default()
-        };
-        let pending = PendingSend {
-            id: mad.tid(),
-            sender,
-            signaled: false,
-            buffers: 0,
-        };
-        let send = Checked {
+        let tap = Tap {
+            monitor: &self.monitor,
+            link: &self.link,
+            port: self.number,
             qp,
-            request: &request,
-            segments: &segments,
-            length: MAD_SIZE,
-            payload: Payload::Copied(mad),
-            pending,
         };
-        self.post(adapter, &send)
-    }
-
-    #[inline]
-    pub fn ring_doorbell(&mut self, platform: &P, qp: Qp) {
-        if let Some(pair) = self.pair(qp) {
-            platform.write(Bar::Doorbells, SEND_DOORBELL, send_doorbell(pair.qpn));
+        let queue = started_queue(&mut self.queues, self.is_started, qp)?;
+        if !(queue.is_ready && queue.rings.sends.has_room()) {
+            return Err(queue_full(&tap));
         }
-    }
-
-    #[inline]
-    fn check_room(&mut self, adapter: &Adapter<P>, qp: Qp) -> Result<(), Error> {
-        let is_open = self.is_open && adapter.state() == crate::State::Running;
-        let pair = self.pair(qp).filter(|_| is_open).ok_or(Error::NotRunning)?;
-        if pair.is_ready && pair.has_room() {
-            Ok(())
-        } else {
-            Err(self.queue_full(adapter))
-        }
-    }
-
-    #[cold]
-    fn queue_full(&self, adapter: &Adapter<P>) -> Error {
-        adapter
-            .statistics
-            .port(self.number)
-            .add(QueueCounter::SendQueueFull, 1);
-        Error::QueueFull
-    }
-
-    fn post(&mut self, adapter: &Adapter<P>, send: &Checked<'_>) -> Result<(), Error> {
-        let pair = self.pair(send.qp).ok_or(Error::NotRunning)?;
-        let (count, psn) = (pair.posted, pair.psn);
-        let mut wqe = SendWqe::EMPTY;
-        self.build_wqe(&mut wqe, send, count, psn)?;
-        if let Sender::Client(client) = send.pending.sender
-            && !self.clients.get(client)?.reserve_completion()
-        {
-            return Err(self.queue_full(adapter));
-        }
-        self.count(adapter, send);
-        self.trace_send(adapter, send, &wqe);
-        if let Some(pair) = self.pair(send.qp) {
-            pair.stamp_ahead();
-            pair.publish(&wqe, send.pending);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn build_wqe(
-        &self,
-        wqe: &mut SendWqe,
-        send: &Checked<'_>,
-        count: u32,
-        psn: u32,
-    ) -> Result<(), Error> {
-        const USE_OWN_QKEY: u32 = 1 << 31;
-        let SendRequest {
-            address: to,
-            options,
-            immediate,
-            ..
-        } = send.request;
-        let (virtual_lane, pkey) = self.lane_and_pkey(send.qp, to)?;
-        let address = UdAddress {
-            virtual_lane,
-            service_level: to.service_level.get(),
-            destination_lid: to.lid.0,
-            // Otherwise the card adds the port's LID to the path bits.
-            source_lid: if to.lid.0 == PERMISSIVE_LID {
-                PERMISSIVE_LID
-            } else {
-                to.path_bits.into()
-            },
-            global: None,
-            solicited_event: options.contains(SendOptions::SOLICITED),
-            pkey,
-            destination_qpn: to.qpn.get(),
-            psn,
-            qkey: if to.qkey.0 & USE_OWN_QKEY != 0 {
-                send.qp.qkey()
-            } else {
-                to.qkey.0
-            },
-            source_qpn: send.qp.number().into(),
-            immediate: options
-                .contains(SendOptions::IMMEDIATE)
-                .then_some(*immediate),
+        let offset = queue.stage(mad)?;
+        let segments = [queue.segment(offset, MAD_SIZE)?];
+        let words = queue
+            .staging
+            .span(offset, MAD_SIZE)?
+            .first_chunk()
+            .ok_or(Error::NoMemory)?;
+        let request = WorkRequest {
+            wr_id: mad.tid(),
+            wr_type: 0,
+            send_opt: SEND_SIGNALED,
+            immediate_data: 0,
         };
-        // Two copies of the code, so that the usual packet pays nothing for a GRH.
-        match to.route {
-            None => fill_wqe(wqe, send, &address, count),
-            Some(route) => {
-                let global = Some(self.with_source_gid(route));
-                fill_wqe(wqe, send, &UdAddress { global, ..address }, count)
-            }
+        let transmitter = Transmitter {
+            tap,
+            ring: &mut queue.rings.sends,
+            counts: &mut self.counts[qp],
+            unanswered: &mut self.unanswered,
+        };
+        transmitter.post(
+            &request,
+            to,
+            &segments,
+            Payload {
+                words,
+                length: MAD_SIZE,
+            },
+            sender,
+        )
+    }
+
+    /// Sends the firmware's reply or trap.
+    pub fn send_for_agent(&mut self, qp: SpecialQp, to: &Address, mad: &Mad) -> Result<(), Error> {
+        self.post_mad(qp, Sender::Driver, to, mad)
+            .map(|()| self.ring_doorbell(qp))
+    }
+
+    #[inline(always)]
+    pub fn ring_doorbell(&self, qp: SpecialQp) {
+        if let Some(queues) = &self.queues {
+            queues.qps[qp].rings.sends.ring_doorbell();
         }
     }
 
     /// Checks that `qp` can send to `to`.
-    #[inline(always)]
-    pub fn lane_and_pkey(&self, qp: Qp, to: &Address) -> Result<(u8, u16), Error> {
-        require(to.path_bits <= 0x7f, "the path bits are above 0x7f")?;
-        require(
-            to.route.is_none_or(|route| route.flow_label <= 0xf_ffff),
-            "the flow label has more than 20 bits",
-        )?;
-        require(
-            (qp == Qp::Smi) == (to.qpn == Qpn::SMI),
-            "QP0 exchanges packets with QP0, and no other QP does",
-        )?;
-        let (lane, pkey_index) = match qp {
-            Qp::Smi => (MANAGEMENT_VL, PkeyIndex(0)),
-            Qp::Gsi => (self.link.lane(to.service_level.get()), to.pkey_index),
-        };
-        require(
-            qp == Qp::Smi || lane != MANAGEMENT_VL,
-            "the port maps this service level to VL15",
-        )?;
-        Ok((lane, self.link.pkey(pkey_index)?))
+    pub(super) fn check_address(&self, qp: SpecialQp, to: &Address) -> Result<(), Error> {
+        lane_and_pkey(&self.link, qp, to).map(drop)
     }
+}
 
-    fn with_source_gid(&self, route: GlobalRoute) -> GlobalRoute {
-        match route.source_gid {
-            gid if gid == [0; 16] => GlobalRoute {
-                source_gid: self.link.gid(),
-                ..route
+impl<P: Platform> Transmitter<'_, P> {
+    #[inline(always)]
+    fn post(
+        self,
+        request: &WorkRequest,
+        to: &Address,
+        segments: &[DataSegment],
+        payload: Payload<'_>,
+        sender: Sender,
+    ) -> Result<(), Error> {
+        const USE_OWN_QKEY: u32 = 1 << 31;
+        let (
+            Tap {
+                monitor,
+                link,
+                port,
+                qp,
             },
-            _ => route,
-        }
-    }
-
-    /// A raw send's payload where it lies, if it is a whole MAD in one aligned segment, as nearly
-    /// all are.
-    #[inline(always)]
-    pub(super) fn whole_mad(&self, send: &Checked<'_>) -> Option<&[AtomicU32; MAD_SIZE / 4]> {
-        let (Payload::InBuffersOf(client), [segment]) = (send.payload, send.segments) else {
-            return None;
+            has,
+        ) = (self.tap, |option| request.send_opt & option != 0);
+        let (virtual_lane, pkey) = lane_and_pkey(link, qp, to)?;
+        let address = UdAddress {
+            virtual_lane,
+            service_level: to.service_level.get(),
+            destination_lid: to.lid.0,
+            // Unless the LID is permissive, the card adds the port's own to the path bits.
+            source_lid: if to.lid == Lid::PERMISSIVE {
+                to.lid.0
+            } else {
+                to.path_bits.into()
+            },
+            global: None,
+            solicited_event: has(SEND_SOLICITED),
+            pkey,
+            destination_qpn: to.qpn.get(),
+            psn: self.counts.posted,
+            qkey: if to.qkey.0 & USE_OWN_QKEY != 0 {
+                qp.qkey().0
+            } else {
+                to.qkey.0
+            },
+            source_qpn: qp.get().into(),
+            immediate: has(SEND_IMMEDIATE).then_some(request.immediate_data),
         };
-        let Found { memory, offset, .. } = self.buffers.find(client, segment)?;
-        let is_whole = send.length == MAD_SIZE && offset.is_multiple_of(4);
-        memory.words_from(offset).first_chunk().filter(|_| is_whole)
-    }
-
-    /// Copies the start of a send's payload, as much as `out` holds.
-    pub(super) fn read_payload(&self, send: &Checked<'_>, out: &mut [u8]) {
-        match send.payload {
-            Payload::InBuffersOf(client) => self.buffers.gather(client, send.segments, out),
-            Payload::Copied(mad) => out
-                .iter_mut()
-                .zip(&mad.0)
-                .for_each(|(to, from)| *to = *from),
-        }
-    }
-
-    #[inline]
-    fn count(&mut self, adapter: &Adapter<P>, send: &Checked<'_>) {
-        const THROUGH_THE_TID: usize = 16;
-        let mut start = [[0; 4]; THROUGH_THE_TID / 4];
-        if let Some(words) = self.whole_mad(send) {
-            for (to, word) in start.iter_mut().zip(words) {
-                *to = word.load(Relaxed).to_ne_bytes();
+        let options = MlxOptions {
+            vl15: qp == SpecialQp::Smi,
+            fence: has(SEND_FENCE),
+            loopback: has(SEND_LOOPBACK),
+        };
+        let (mut wqe, owner) = (SendWqe::EMPTY, self.ring.next_owner());
+        // Two copies of the code, so that the usual packet pays nothing for a GRH.
+        match to.route {
+            None => build(&mut wqe, &address, segments, payload.length, options, owner),
+            Some(route) => {
+                let source_gid = if route.source_gid == [0; 16] {
+                    link.gid()
+                } else {
+                    route.source_gid
+                };
+                let global = Some(GlobalRoute {
+                    source_gid,
+                    ..route
+                });
+                build(
+                    &mut wqe,
+                    &UdAddress { global, ..address },
+                    segments,
+                    payload.length,
+                    options,
+                    owner,
+                )
             }
-        } else if send.length == MAD_SIZE {
-            self.read_payload(send, start.as_flattened_mut());
+        }?;
+
+        let totals = monitor.port_totals(port);
+        let [version, class, ..] = match payload.length {
+            MAD_SIZE => payload.words[0].load(Relaxed).to_ne_bytes(),
+            _ => [0; 4],
+        };
+        totals.count_mad(MadCounter::Sent, class);
+        if version == 1 {
+            self.unanswered.sent(payload.words, to.lid, totals);
         }
-        let mad = Mad::padded(start.as_flattened());
-        adapter
-            .statistics
-            .port(self.number)
-            .count_mad(MadCounter::Sent, mad.class());
-        if mad.base_version() == 1 && mad.expects_response() {
-            self.open_requests.sent(mad.class(), mad.tid());
+        // Before the card owns the WQE, so that `sync` shows a send that goes on to hang the machine.
+        if monitor.is_tracing() {
+            self.tap.sent(request, &wqe, payload);
         }
+        self.ring.post(
+            &wqe,
+            PendingSend {
+                id: request.wr_id,
+                sender,
+            },
+        )?;
+        self.counts.posted = self.counts.posted.wrapping_add(1);
+        Ok(())
     }
 }
 
 #[inline(always)]
-fn fill_wqe(
+fn build(
     wqe: &mut SendWqe,
-    send: &Checked<'_>,
     address: &UdAddress,
-    count: u32,
+    segments: &[DataSegment],
+    length: usize,
+    options: MlxOptions,
+    owner: bool,
 ) -> Result<(), Error> {
-    let header = UdHeader::build(address, send.length)
-        .map_err(|_| Error::Invalid("the payload is too long"))?;
-    wqe.push_headers(&header.to_words(), header.packed_len());
-    for segment in send.segments {
-        wqe.push_data(segment.address, segment.length, segment.lkey);
+    let header =
+        UdHeader::build(address, length).map_err(|_| Error::Invalid("the payload is too long"))?;
+    wqe.build_mlx(&header, segments, options, owner)
+        .map_err(|_| TOO_MANY_SEGMENTS)
+}
+
+#[inline(always)]
+fn started_queue<P: Platform>(
+    queues: &mut Option<Queues<P>>,
+    is_started: bool,
+    qp: SpecialQp,
+) -> Result<&mut MadQueue<P>, Error> {
+    match queues {
+        Some(queues) if is_started => Ok(&mut queues.qps[qp]),
+        // The port's queues are being made anew.
+        None if is_started => Err(Error::QueueFull),
+        _ => Err(Error::NotRunning),
     }
-    let routing = Routing {
-        vl15: send.qp == Qp::Smi,
-        service_level: header.lrh.service_level,
-        destination_lid: header.lrh.destination_lid,
-        keep_source_lid: header.lrh.destination_lid == PERMISSIVE_LID,
-        fence: send.request.options.contains(SendOptions::FENCE),
-        loopback: send.request.options.contains(SendOptions::LOOPBACK),
+}
+
+#[cold]
+fn queue_full<P: Platform>(tap: &Tap<'_, P>) -> Error {
+    tap.monitor
+        .port_totals(tap.port)
+        .add(QueueCounter::SendQueueFull, 1);
+    Error::QueueFull
+}
+
+#[inline(always)]
+fn lane_and_pkey(link: &Link, qp: SpecialQp, to: &Address) -> Result<(u8, u16), Error> {
+    require(to.path_bits <= 0x7f, "the path bits are above 0x7f")?;
+    require(
+        to.route.is_none_or(|route| route.flow_label <= 0xf_ffff),
+        "the flow label has more than 20 bits",
+    )?;
+    require(
+        (qp == SpecialQp::Smi) == (to.qpn == Qpn::SMI),
+        "QP0 exchanges packets with QP0, and no other QP does",
+    )?;
+    let (lane, pkey_index) = match qp {
+        SpecialQp::Smi => (MANAGEMENT_VL, PkeyIndex(0)),
+        SpecialQp::Gsi => (link.lane(to.service_level), to.pkey_index),
     };
-    wqe.finish(routing, header.bth.pad_count, count, SEND_ENTRIES);
-    Ok(())
+    require(
+        qp == SpecialQp::Smi || lane != MANAGEMENT_VL,
+        "the port maps this service level to VL15",
+    )?;
+    Ok((lane, link.pkey(pkey_index)?))
+}
+
+/// A copy of a payload that is short, misaligned or in pieces.
+#[cold]
+fn gather<P: Platform>(
+    buffers: &Buffers<P>,
+    client: ClientId,
+    segments: &[Segment],
+) -> Result<[AtomicU32; MAD_SIZE / 4], Error> {
+    let mut bytes = [0_u8; MAD_SIZE];
+    let mut rest = &mut bytes[..];
+    for segment in segments {
+        let (memory, offset) = buffers.find(client, segment)?;
+        memory.read(
+            offset,
+            rest.split_off_mut(..segment.length as usize)
+                .ok_or(TOO_MANY_SEGMENTS)?,
+        )?;
+    }
+    Ok(zerocopy::transmute!(bytes))
 }

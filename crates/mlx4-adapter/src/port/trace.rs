@@ -1,78 +1,81 @@
-//! Where packets enter the trace. With tracing off, each hook is one test.
+//! Where packets enter the trace.
 
-use connectx::entry::{Syndrome, cqe, error_cqe};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use connectx::entry::{Cqe, ErrorCqe};
+use connectx::number::{PerQp, PortNumber, SpecialQp};
 use connectx::wqe::{GRH_BYTES, SendWqe};
-use mlx4_trace::{Arrival, Direction, Failure, Origin, Post, Record, StatFlags, WorkRequest, text};
+use ib_mad::service::Address;
+use ib_mad::{Direction, MAD_SIZE, Mad};
+use mlx4_hca::platform::Platform;
+use mlx4_trace::{Arrival, Failure, Origin, Post, Record, WorkRequest, text};
 
-use super::Port;
-use super::post::Checked;
-use crate::{Adapter, Platform, Qp, Received};
+use super::link::Link;
+use crate::monitor::Monitor;
 
-#[inline]
-fn flags_if_wanted<P: Platform>(adapter: &Adapter<P>, direction: Direction) -> Option<StatFlags> {
-    adapter
-        .platform
-        .trace_flags()
-        .filter(|flags| adapter.tracer.wants(*flags, direction))
+/// The payload of a send.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub words: &'a [AtomicU32; MAD_SIZE / 4],
+    pub length: usize,
 }
 
-impl<P: Platform> Port<P> {
-    /// Before the card owns the WQE, so that `sync` shows a send that goes on to hang the machine.
-    #[inline]
-    pub(super) fn trace_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, wqe: &SendWqe) {
-        let flags = adapter.platform.trace_flags();
-        if flags.is_some_and(|flags| adapter.tracer.is_on(flags)) {
-            self.record_send(adapter, send, wqe);
-        }
-    }
+/// A packet that arrived.
+pub struct Received {
+    pub qp: SpecialQp,
+    pub source: Address,
+    pub immediate: Option<u32>,
+    pub grh: Option<[u8; GRH_BYTES]>,
+    pub mad: Mad,
+}
 
+/// The trace, as one QP records to it.
+pub struct Tap<'a, P> {
+    pub monitor: &'a Monitor<P>,
+    pub link: &'a Link,
+    pub port: PortNumber,
+    pub qp: SpecialQp,
+}
+
+impl<P> Clone for Tap<'_, P> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<P> Copy for Tap<'_, P> {}
+
+impl<P: Platform> Tap<'_, P> {
     #[inline(never)]
-    fn record_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, wqe: &SendWqe) {
-        let Some(flags) = flags_if_wanted(adapter, Direction::Send) else {
+    pub fn sent(self, request: &WorkRequest, wqe: &SendWqe, payload: Payload<'_>) {
+        let Some(origin) = self.origin(Direction::Send) else {
             return;
         };
-        let request = WorkRequest {
-            wr_id: send.request.id,
-            wr_type: send.request.kind,
-            send_opt: send.request.options.bits(),
-            immediate_data: send.request.immediate,
-        };
         let post = Post {
-            origin: self.origin(adapter, flags, send.qp),
-            request,
-            wqe: wqe.as_padded(),
-            wqe_len: wqe.as_bytes().len(),
+            origin,
+            request: *request,
+            wqe: wqe.padded(),
+            wqe_len: wqe.length(),
         };
-        let mad = self.whole_mad(send);
-        match mad.and_then(|mad| adapter.tracer.push_post(&post, mad)) {
-            Some(wake) => self.wakeups.trace |= wake,
-            None => self.record_any_send(adapter, send, &post),
+        let whole = Some(payload.words).filter(|_| payload.length == MAD_SIZE);
+        match whole.and_then(|mad| self.monitor.tracer.push_post(&post, mad)) {
+            Some(true) => self.monitor.wake_readers(),
+            Some(false) => {}
+            None => self.record_any_send(&post, payload),
         }
     }
 
     #[inline(never)]
-    fn record_any_send(&mut self, adapter: &Adapter<P>, send: &Checked<'_>, post: &Post<'_>) {
-        let flags = post.origin.flags;
-        let mut record = Record::posted(post);
-        self.read_payload(send, record.payload_mut(send.length));
-        self.push(adapter, flags, &mut record);
-    }
-
-    #[inline(never)]
-    pub(super) fn trace_receive(
-        &mut self,
-        adapter: &Adapter<P>,
-        received: &Received,
-        grh: Option<&[u8; GRH_BYTES]>,
-        length: usize,
-    ) {
-        let Some(flags) = flags_if_wanted(adapter, Direction::Receive) else {
+    pub fn received(self, received: &Received, length: usize) {
+        let Some(origin) = self.origin(Direction::Receive) else {
             return;
         };
         let Received {
             qp,
             source,
             immediate,
+            grh,
             mad,
         } = received;
         let arrival = Arrival {
@@ -80,71 +83,74 @@ impl<P: Platform> Port<P> {
             source_qpn: source.qpn.get(),
             service_level: source.service_level.get(),
             path_bits: source.path_bits,
-            pkey: self
-                .link
-                .pkey(source.pkey_index)
-                .ok()
-                .filter(|_| *qp == Qp::Gsi && immediate.is_none()),
+            // The card gives no P_Key index on QP0, or beside immediate data.
+            pkey: (self.link.pkey(source.pkey_index).ok())
+                .filter(|_| *qp == SpecialQp::Gsi && immediate.is_none()),
             immediate: *immediate,
         };
-        let payload = mad.0.get(..length).unwrap_or_default();
-        let mut record = Record::receive(&self.origin(adapter, flags, *qp), &arrival, grh, payload);
-        self.push(adapter, flags, &mut record);
+        let payload = mad.0.get(..length).unwrap_or(&mad.0);
+        self.push(&mut Record::receive(
+            &origin,
+            &arrival,
+            grh.as_ref(),
+            payload,
+        ));
     }
 
     #[inline(never)]
-    pub(super) fn trace_failure(
-        &mut self,
-        adapter: &Adapter<P>,
-        qp: Qp,
-        entry: &[u8],
-        syndrome: Syndrome,
-    ) {
-        let Some(flags) = flags_if_wanted(adapter, Direction::Send) else {
+    pub fn failed(self, entry: &Cqe, error: &ErrorCqe, wr_id: u64) {
+        let Some(origin) = self.origin(Direction::Send) else {
             return;
         };
-        let (is_send, wqe_counter) = (cqe::IS_SEND.is_set(entry), cqe::WQE_COUNTER.get16(entry));
-        let send = self
-            .pair(qp)
-            .filter(|_| is_send)
-            .and_then(|pair| pair.pending_at(wqe_counter.into()));
         let failure = Failure {
-            direction: if is_send {
+            direction: if entry.get(Cqe::IS_SEND) {
                 Direction::Send
             } else {
                 Direction::Receive
             },
-            wr_id: send.map_or(0, |send| send.id),
-            wqe_counter,
-            syndrome: syndrome.0,
-            vendor_syndrome: error_cqe::VENDOR_SYNDROME.get8(entry),
+            wr_id,
+            wqe_counter: entry.get(Cqe::WQE_COUNTER),
+            syndrome: error.get(ErrorCqe::SYNDROME).0,
+            vendor_syndrome: error.get(ErrorCqe::VENDOR_SYNDROME),
         };
-        let mut record = Record::failed(&self.origin(adapter, flags, qp), &failure);
-        self.push(adapter, flags, &mut record);
+        self.push(&mut Record::failed(&origin, &failure));
     }
 
-    #[inline]
-    fn origin(&self, adapter: &Adapter<P>, flags: StatFlags, qp: Qp) -> Origin {
-        let status = &self.link.status;
-        Origin {
+    #[inline(never)]
+    fn record_any_send(self, post: &Post<'_>, payload: Payload<'_>) {
+        let mut record = Record::posted(post);
+        let bytes = payload
+            .words
+            .iter()
+            .flat_map(|word| word.load(Relaxed).to_ne_bytes());
+        record
+            .payload_mut(payload.length)
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(to, from)| *to = from);
+        self.push(&mut record);
+    }
+
+    /// The start of a record, if one is wanted.
+    #[inline(always)]
+    fn origin(self, direction: Direction) -> Option<Origin> {
+        let (flags, status) = (self.monitor.flags(), &self.link.status);
+        self.monitor.tracer.wants(flags, direction).then(|| Origin {
             flags,
-            uptime_ns: adapter.platform.uptime().as_nanos() as u64,
-            port: self.number,
-            qp: qp.number(),
-            real_qpn: status
-                .qpns
-                .get(usize::from(qp.number()))
-                .copied()
-                .unwrap_or_default(),
+            uptime_ns: self.monitor.now().as_nanos() as u64,
+            port: self.port.get(),
+            qp: self.qp.get(),
+            real_qpn: PerQp(status.qpns)[self.qp],
             lid: status.lid,
-        }
+        })
     }
 
-    #[inline]
-    fn push(&mut self, adapter: &Adapter<P>, flags: StatFlags, record: &mut Record) {
-        self.wakeups.trace |= adapter.tracer.push(record);
-        if flags.prints_at_once() {
-            text::print_sync(record, &mut |lines| adapter.platform.print(lines));
+    fn push(self, record: &mut Record) {
+        if self.monitor.tracer.push(record) {
+            self.monitor.wake_readers();
+        }
+        if record.origin().flags.prints_at_once() {
+            text::print_sync(record, &mut |lines| self.monitor.sink.print(lines));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{Irql, RegistryKey, Status, memory};
 /// `KEY_READ` and `GENERIC_READ`. Driver isolation makes `Parameters` read-only.
 const READ_ACCESS: u32 = 0x0002_0019 | 0x8000_0000;
 const ACTIVE_COMPUTER_NAME: &str =
-    r"\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ActiveComputerName";
+    r"\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ComputerName";
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("WdfRegistryOpenKey", Irql::PASSIVE, open_path)
@@ -46,7 +46,7 @@ fn open_path(state: &mut State, call: &Call) -> Step<u64> {
     if !memory::read_unicode_string(call.arg(1))?.eq_ignore_ascii_case(ACTIVE_COMPUTER_NAME) {
         return status(Status::OBJECT_NAME_NOT_FOUND);
     }
-    open_key(state, call, RegistryKey::ActiveComputerName, 2)
+    open_key(state, call, RegistryKey::ComputerName, 2)
 }
 
 /// The arguments from `access` on are the access mask, the attributes and the place for the handle.

@@ -48,7 +48,13 @@ fn c_and_cpp_lay_the_structures_out_as_version_2_does() -> anyhow::Result<()> {
         )*};
     }
     same_layout! {
-        PortInterface 152: version context reference dereference post_send set_notify;
+        PortInterface 256: version context reference dereference post_send set_notify arm_cq;
+        Region 16: lkey;
+        QpRequest 40: receive_cq sends pkey_index transport;
+        QueuePair 16: qpn;
+        DatagramSend 64: payload to;
+        DatagramReceive 24: buffer;
+        WorkCompletion 32: qpn source_lid flags syndrome;
         DmaBuffer 24: bus_address lkey;
         Segment 16: lkey;
         Address 56: lid has_route route;

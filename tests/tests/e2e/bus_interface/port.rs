@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use anyhow::Result;
 use ib_mad::{Mad, class};
 use mlx4_abi::bus::{PortInterface, status};
+use mlx4_abi::counters::LinkCounter;
 use mlx4_abi::mad::{AGENT_ALL_RESPONSES, EVENT_PKEY, EVENT_STATE, Registration};
 use mlx4_card::Event;
 use mlx4_kernel::{Fault, Irql};
-use mlx4_stats::LinkCounter;
 use mlx4_tests::LID;
 use mlx4sim::SM_LID;
 
@@ -38,7 +38,7 @@ fn buffers_have_limits_and_are_freed_with_their_client() -> Result<()> {
     let largest = child.allocate_buffer(256 * 1024)?;
     child.free_buffer(largest)?;
     assert_eq!(refusal(child.free_buffer(largest)), status::INVALID);
-    (1..64).try_for_each(|_| child.allocate_buffer(1).map(drop))?;
+    (0..64).try_for_each(|_| child.allocate_buffer(1).map(drop))?;
     assert_eq!(refusal(child.allocate_buffer(1)), status::LIMIT);
     drop(child);
     assert_eq!(dma_bytes(), before);

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class};
+use mlx4_abi::counters::{LinkCounter, PortSnapshot};
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_card::{Counter, Event, Profile};
 use mlx4_kernel::PowerEvent;
-use mlx4_stats::{LinkCounter, PortSnapshot};
 use mlx4_tests::{LID, Mlx4ctl, Run, active};
 use mlx4sim::{Adapter, Machine};
 use serde_json::{Value, json};

@@ -1,17 +1,20 @@
-//! Every allocation, kernel call and firmware command of a start and of a stop, failed in turn.
+//! Every allocation, kernel call and firmware command of a start, a stop and a restart in place,
+//! failed in turn.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class};
-use mlx4_card::{Activity, CommandFault, Effect, Opcode, Trigger};
+use mlx4_card::{Activity, CommandFault, Effect, Event, Opcode, Trigger};
 use mlx4_kernel::{DeviceState, Error, Fault, PnpEvent};
 use mlx4sim::{Adapter, Machine, SM_LID, lock};
 
 const FIRMWARE: &str = "firmware 2.11.500";
 /// The status "bad parameter".
 const BAD_PARAMETER: Effect = Effect::Status(3);
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// What a command gets while a power-down or a removal waits.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 /// More than the two resets and the RUN_FW of a start, and less than a second timeout.
 const OTHER_WAITS: Duration = Duration::from_secs(8);
 
@@ -215,10 +218,10 @@ fn sweep_commands(event: PnpEvent, effect: Effect, cause: &str) {
         }
         let took = machine.kernel().now() - began;
         let limit = OTHER_WAITS
-            + if effect == BAD_PARAMETER {
-                Duration::ZERO
-            } else {
-                TIMEOUT
+            + match (effect, event) {
+                (Effect::Hang, PnpEvent::Enable) => TIMEOUT,
+                (Effect::Hang, _) => STOP_TIMEOUT,
+                _ => Duration::ZERO,
             };
         assert!(took < limit, "{case} took {took:?}");
         if adapter.state() == DeviceState::Started {
@@ -269,4 +272,57 @@ fn every_command_of_a_stop_hangs() {
 #[test]
 fn the_card_vanishes_at_every_command_of_a_stop() {
     sweep_commands(PnpEvent::Disable, Effect::Vanish, "gone");
+}
+
+/// Kills the firmware, and lets the restart in place run, and then Windows' if that is asked for.
+fn die_and_recover(machine: &Machine, case: &str) {
+    let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
+    adapter.inject(Event::Fatal);
+    let recovered = kernel.advance(TIMEOUT + 3 * OTHER_WAITS);
+    recovered.unwrap_or_else(|error| panic!("{case}: {error}"));
+    if !adapter.with_card(|card, _| card.is_gone()) {
+        let is_running = adapter.with_card(|card, _| card.is_running());
+        assert!(is_running, "{case}: {}", machine.take_debug_text());
+    }
+    assert_unloads(machine, case);
+}
+
+#[test]
+fn every_command_of_a_restart_in_place_fails_and_then_hangs_or_loses_the_card() {
+    for (nth, opcode) in commands_of(PnpEvent::Enable) {
+        for effect in [
+            BAD_PARAMETER,
+            if nth % 2 == 0 {
+                Effect::Hang
+            } else {
+                Effect::Vanish
+            },
+        ] {
+            let machine = ready_for(PnpEvent::Disable);
+            let trigger = Trigger::Nth(nth);
+            machine
+                .adapter(0)
+                .add_fault(CommandFault { trigger, effect });
+            let case = format!("{effect:?} at command {nth} of a restart, {opcode}");
+            die_and_recover(&machine, &case);
+            assert_reported(&machine, &[&opcode.to_string(), " failed: "], &case);
+        }
+    }
+}
+
+#[test]
+fn every_fallible_call_of_a_restart_in_place() {
+    for nth in 1.. {
+        let machine = ready_for(PnpEvent::Disable);
+        machine.kernel().inject(Fault::Call(nth));
+        machine.adapter(0).inject(Event::Fatal);
+        machine.kernel().advance(OTHER_WAITS).unwrap();
+        let Some(function) = machine.kernel().clear_faults().pop() else {
+            assert!(nth > 20, "only {nth} calls were failed");
+            break;
+        };
+        machine.kernel().advance(OTHER_WAITS).unwrap();
+        let case = format!("call {nth}, {function}");
+        assert_unloads(&machine, &case);
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class};
 use mlx4_abi::ioctl::mad::{LocalMad, Receive};
+use mlx4_abi::ioctl::status::{self, GetStatus};
 use mlx4_abi::ioctl::trace::{Attach, Read};
 use mlx4_card::{Activity, CommandFault, Effect, Event, Opcode, Trigger};
 use mlx4_kernel::{DeviceState, Fault, PnpEvent, PowerEvent, Request, Status};
@@ -163,20 +164,42 @@ fn leaving_d0_with_a_stuck_command_and_a_pending_read_takes_one_timeout() {
 }
 
 #[test]
-fn dead_firmware_is_noticed_within_five_seconds_and_the_adapter_restarts() {
+fn dead_firmware_is_noticed_within_five_seconds_and_restarted_under_open_handles() {
     for intx in [false, true] {
         let machine = active(Machine::builder().intx(intx));
         let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
         let program = adapter.open().unwrap();
-        let read = pending_trace_read(&program);
         adapter.inject(Event::Fatal);
         kernel.advance(Duration::from_secs(5)).unwrap();
         let text = machine.take_debug_text();
         assert!(text.contains("error buffer"), "{text}");
         assert!(!kernel.take_event_log().is_empty());
+        kernel.advance(Duration::from_secs(5)).unwrap();
+        let (status, _) = program.list(&GetStatus::default(), 2).unwrap();
+        assert_eq!(
+            (status.state, status.restarts),
+            (status::Status::RUNNING, 1)
+        );
+        drop(program);
+        assert_answers(adapter);
+        machine.finish().unwrap();
+    }
+}
 
-        // The removal waits for the program, which learns of it from its read.
-        assert!(read.poll().unwrap().unwrap().status.is_error());
+#[test]
+fn the_fourth_death_in_ten_minutes_brings_a_restart_by_windows() {
+    for intx in [false, true] {
+        let machine = active(Machine::builder().intx(intx));
+        let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
+        let program = adapter.open().unwrap();
+        for _ in 0..4 {
+            assert_eq!(adapter.state(), DeviceState::Started);
+            adapter.inject(Event::Fatal);
+            kernel.advance(Duration::from_secs(10)).unwrap();
+        }
+
+        // The removal waits for the program, which learns of it from its next request.
+        assert!(program.list(&GetStatus::default(), 2).is_err());
         assert_eq!(adapter.state(), DeviceState::AwaitingHandles);
         drop(program);
         assert!(
@@ -193,12 +216,19 @@ fn dead_firmware_is_noticed_within_five_seconds_and_the_adapter_restarts() {
 fn firmware_that_keeps_dying_is_given_up_and_can_be_started_by_hand() {
     let machine = Machine::builder().start().unwrap();
     let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
+    let is_given_up = || matches!(adapter.state(), DeviceState::Failed(_));
+    // Each death makes the restart in place fail too, so that Windows is asked at once.
     for _ in 0..6 {
         assert_eq!(adapter.state(), DeviceState::Started);
+        let trigger = Trigger::Next(Opcode::QUERY_FW);
+        adapter.add_fault(CommandFault {
+            trigger,
+            effect: Effect::Status(1),
+        });
         adapter.inject(Event::Fatal);
-        kernel.advance(Duration::from_secs(8)).unwrap();
+        kernel.advance(Duration::from_secs(10)).unwrap();
     }
-    assert!(matches!(adapter.state(), DeviceState::Failed(_)) && !kernel.is_loaded());
+    assert!(is_given_up() && !kernel.is_loaded());
     adapter.enable().unwrap();
     assert_answers(adapter);
     machine.finish().unwrap();

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class, method};
 use mlx4_abi::bus::{COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, SEND_SIGNALED};
-use mlx4_abi::ioctl::counters::GetCounters;
-use mlx4_abi::mad::Address;
-use mlx4_card::{Counter, Event, Profile};
-use mlx4_stats::{
+use mlx4_abi::counters::{
     AdapterCounter, AdapterSnapshot, ClassGroup, LinkCounter, MadCounter, PortSnapshot,
     QueueCounter,
 };
+use mlx4_abi::ioctl::counters::GetCounters;
+use mlx4_abi::mad::Address;
+use mlx4_card::{Counter, Event, Profile};
 use mlx4_tests::{Run, active};
 use mlx4sim::{ChildDriver, Machine, Work};
 
@@ -302,7 +302,7 @@ fn a_storm_is_masked_for_a_minute_and_the_port_is_polled_meanwhile() {
     );
     let events = totals(&machine).0.get(AdapterCounter::Events);
     machine.adapter(0).inject(Event::LinkDown { port: 1 });
-    assert_eq!(after(&machine, 20), "");
+    assert_once(&after(&machine, 20), "port 1 changed: state Down");
     assert!(totals(&machine).0.get(AdapterCounter::Events) < events + 200);
     assert_eq!(
         machine

@@ -119,7 +119,9 @@ fn a_malformed_message_gets_its_status_and_has_no_effect() {
             Err(Error::UNKNOWN_CODE)
         );
     }
-    assert_eq!(program.list(&GetStatus::default(), 2).unwrap(), before);
+    let (mut after, ports) = program.list(&GetStatus::default(), 2).unwrap();
+    after.uptime_ns = before.0.uptime_ns;
+    assert_eq!((after, ports), before);
     assert!(machine.adapter(0).take_sent().is_empty());
     machine.finish().unwrap();
 }
@@ -239,8 +241,10 @@ fn a_reply_needs_and_returns_exactly_its_own_bytes() {
     )
     .unwrap();
     assert_eq!(
-        raw(&program, GetStatus::CODE, &grown(&input, 0), ROOMY).unwrap(),
-        exact
+        raw(&program, GetStatus::CODE, &grown(&input, 0), ROOMY)
+            .unwrap()
+            .len(),
+        exact.len()
     );
     assert_eq!(
         raw(&program, GetStatus::CODE, &input, exact.len() - 1),

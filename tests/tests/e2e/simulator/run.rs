@@ -344,7 +344,14 @@ fn an_installed_copy_runs_a_package_that_is_named() {
         fs::hard_link(program(name), bin.join(name)).unwrap();
     }
     let mut command = Command::new(bin.join("mlx4sim"));
-    command.args(["run", "--mad-timeout", "20000", "--driver"]);
+    command.args([
+        "run",
+        "--mad-timeout",
+        "20000",
+        "--debug-log",
+        "/dev/null",
+        "--driver",
+    ]);
     command.arg(checkout("target/package"));
     command.args([
         "--",

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 use ib_mad::{Mad, class};
+use mlx4_abi::counters::{AdapterCounter, LinkCounter};
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_abi::ioctl::status::{GetStatus, Status};
 use mlx4_abi::ioctl::trace::SetFlags;
 use mlx4_card::Event;
 use mlx4_kernel::{Fault, PnpEvent, PowerEvent, RegistryValue};
-use mlx4_stats::{AdapterCounter, LinkCounter};
 use mlx4_tests::g_stat::{self, SLOTS_OFFSET, Slot};
 use mlx4_tests::{active, trace_text};
 use mlx4sim::Machine;

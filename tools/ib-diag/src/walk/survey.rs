@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use ib_mad::counters::Attribute;
 use ib_mad::{Mad, PortState, attribute, capability, class, sa};
 use ib_topology::{End, Speed};
-use mlx4_stats::Attribute;
 
 use crate::fabric::Fault;
 use crate::identity::description;

@@ -1,7 +1,7 @@
 //! The totals as JSON.
 
 use connectx::command::Opcode;
-use mlx4_stats::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
+use mlx4_abi::counters::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
 use serde_json::{Value, json};
 
 use super::{PortSample, Sample};

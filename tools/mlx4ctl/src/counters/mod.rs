@@ -8,10 +8,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use mlx4_abi::counters::{AdapterSnapshot, LinkCounter};
 use mlx4_abi::ioctl::Error;
 use mlx4_abi::ioctl::counters::{GetCounters, PortCounters};
 use mlx4_abi::ioctl::status::Port;
-use mlx4_stats::{AdapterSnapshot, LinkCounter};
 
 use crate::cli::{Global, Usage};
 use crate::device::{self, Device};

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use mlx4_stats::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, PortSnapshot, QueueCounter};
+use mlx4_abi::counters::{
+    AdapterCounter, ClassGroup, LinkCounter, MadCounter, PortSnapshot, QueueCounter,
+};
 
 use super::Sample;
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use connectx::command::Opcode;
-use mlx4_stats::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
+use mlx4_abi::counters::{AdapterCounter, ClassGroup, LinkCounter, MadCounter, QueueCounter};
 
 use super::{PortSample, Sample};
 use crate::number;
