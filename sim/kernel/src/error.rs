@@ -72,6 +72,8 @@ pub enum Rule {
     Interrupt,
     /// A request completed twice or never, overfilled, or used after completion.
     Request,
+    /// A miniport's breach of NDIS's rules for attributes, buffer lists, pausing or OID requests.
+    Ndis,
     /// Something left behind when a device is removed or the driver unloads.
     Leak,
     /// A deadlock, an endless loop or a wait that never ends.

@@ -82,9 +82,8 @@ impl Stacks {
 
 impl State {
     fn prepare_call(&mut self, function: u64, arguments: &[u64]) -> Step<Context> {
-        let image = &self.driver()?.image;
-        image.check_call_target(function)?;
-        let guard = image.flow_guard();
+        self.drivers()
+            .try_for_each(|(_, driver)| driver.image.check_call_target(function))?;
         let thread = &mut self.scheduler.task().thread;
         let index = *thread.stack.get_or_insert_with(|| self.stacks.acquire());
         let stack = self.stacks.usable(index);
@@ -97,7 +96,7 @@ impl State {
             "no stack is left for the callback"
         );
         memory::write_u64(rsp, cpu::return_address())?;
-        let mut context = Context::new(function, rsp, stack, guard);
+        let mut context = Context::new(function, rsp, stack, &self.flow_guards);
         for (index, &argument) in arguments.iter().enumerate() {
             match cpu::ARGUMENTS.get(index) {
                 Some(&register) => context.registers[register] = argument,
@@ -118,7 +117,7 @@ impl State {
         );
         if function.wdf_index.is_some() {
             let globals = call.context.registers[cpu::RCX];
-            let bound = self.wdf.globals == Some(globals);
+            let bound = self.service_of_globals(globals).is_some();
             ensure!(
                 bound,
                 Parameter,
@@ -136,17 +135,29 @@ impl State {
             .then_some(failure.returns))
     }
 
-    /// Where in the driver a call came from.
+    fn backtrace(&self, context: &Context, faulted: bool) -> Backtrace {
+        Backtrace::walk(context, faulted, |address| {
+            let mut images = self
+                .drivers()
+                .map(|(service, driver)| (service, &driver.image));
+            images.find(|(_, image)| image.contains(address))
+        })
+    }
+
+    /// Where in a driver a call came from.
     pub fn origin(&self, call: &Call) -> Backtrace {
-        let image = self.driver.as_ref().map(|driver| &driver.image);
-        image
-            .map(|image| image.backtrace(call.context, false))
-            .unwrap_or_default()
+        self.backtrace(call.context, false)
+    }
+
+    /// The service of the driver that calls a WDF function.
+    pub fn wdf_caller(&self, call: &Call) -> usize {
+        let service = self.service_of_globals(call.context.registers[cpu::RCX]);
+        service.expect("the globals were checked when the call was admitted")
     }
 
     /// Makes `violation` point at the code that made something, rather than at what is running.
     pub fn blame(&self, mut violation: Box<Violation>, origin: &Backtrace) -> Box<Violation> {
-        violation.stack = self.image.describe(origin);
+        violation.stack = origin.describe(|service| &self.services[service].image);
         violation
     }
 }
@@ -175,10 +186,8 @@ impl Host {
         let result = self.serve(&mut context, irql, &mut at_call).await;
         let mut state = self.state();
         let value = result.map_err(|mut violation| {
-            if let Some(driver) = state.driver.as_ref().filter(|_| violation.stack.is_empty()) {
-                violation.stack = state
-                    .image
-                    .describe(&driver.image.backtrace(&context, !at_call));
+            if violation.stack.is_empty() {
+                violation = state.blame(violation, &state.backtrace(&context, !at_call));
             }
             in_context(violation)
         })?;
@@ -198,7 +207,7 @@ impl Host {
         // Nothing of the callback is on the stack now, but its address names it.
         context.rip = function;
         context.registers[cpu::RSP] = 0;
-        let origin = state.driver()?.image.backtrace(&context, true);
+        let origin = state.backtrace(&context, true);
         Err(in_context(state.blame(violation, &origin)))
     }
 
@@ -303,7 +312,8 @@ impl Host {
                     ));
                 }
                 Target::MissingImport(index) => {
-                    let name = state.image.import_name(index).unwrap_or("that import");
+                    let image = &state.services[state.backtrace(context, false).service()].image;
+                    let name = image.import_name(index).unwrap_or("that import");
                     return Err(broken!(Unimplemented, "the host lacks {name}"));
                 }
             };

@@ -7,7 +7,7 @@ use crate::cpu::{self, Context};
 use crate::error::Step;
 use crate::host::{Host, State};
 use crate::scheduler::Boxed;
-use crate::{Irql, Status, memory, nt, pnp, wdf};
+use crate::{Irql, Status, memory, ndis, nt, pnp, wdf};
 
 /// The size of KMDF 1.31's function table.
 pub const WDF_FUNCTIONS: usize = 458;
@@ -183,10 +183,15 @@ impl Call<'_> {
 /// The functions by thunk number.
 static TABLE: LazyLock<Vec<Option<&'static Function>>> = LazyLock::new(|| {
     let mut table = vec![None; WDF_FUNCTIONS];
-    for function in [nt::FUNCTIONS, wdf::FUNCTIONS, pnp::FUNCTIONS]
-        .concat()
-        .into_iter()
-        .flatten()
+    for function in [
+        nt::FUNCTIONS,
+        wdf::FUNCTIONS,
+        pnp::FUNCTIONS,
+        ndis::FUNCTIONS,
+    ]
+    .concat()
+    .into_iter()
+    .flatten()
     {
         match function.wdf_index {
             Some(index) => table[index] = Some(function),

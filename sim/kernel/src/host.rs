@@ -4,15 +4,16 @@ use std::cell::{RefCell, RefMut};
 use std::rc::{Rc, Weak};
 
 use crate::clock::SimulatedClock;
+use crate::cpu::FlowGuards;
 use crate::error::Step;
 use crate::execute::Stacks;
 use crate::faults::Faults;
 use crate::functions::Callback;
-use crate::memory::{Heap, Mapping};
-use crate::pnp::{Driver, Slot};
+use crate::memory::Heap;
+use crate::pnp::{Service, Slot};
 use crate::scheduler::Scheduler;
 use crate::timing::Timings;
-use crate::{Config, Image, Statistics, nt, wdf};
+use crate::{Config, Image, Statistics, ndis, nt, wdf};
 
 /// A task's way to the machine. A borrow of the state never spans a wait or a call to the driver.
 #[derive(Clone)]
@@ -21,7 +22,6 @@ pub struct Host(Rc<RefCell<State>>);
 pub struct State {
     this: Weak<RefCell<State>>,
     pub config: Config,
-    pub image: Image,
     pub clock: SimulatedClock,
     pub scheduler: Scheduler,
     pub stacks: Stacks,
@@ -29,16 +29,14 @@ pub struct State {
     pub faults: Faults,
     pub statistics: Statistics,
     pub timings: Timings,
-    /// The driver, while it is in memory.
-    pub driver: Option<Driver>,
-    /// Whether a task is loading or unloading the driver.
-    pub loader_busy: bool,
-    /// Where the driver was before it was last unloaded.
-    pub unloaded: Option<Mapping>,
+    pub services: Vec<Service>,
+    /// By service. Running code holds its address.
+    pub flow_guards: Box<FlowGuards>,
     pub slots: Vec<Slot>,
     pub nt: nt::Executive,
     pub wdf: wdf::Framework,
-    /// Functions of other drivers, which this one may call.
+    pub ndis: ndis::Library,
+    /// Functions of the host's callers, which a driver may call.
     pub callbacks: Vec<Callback>,
 }
 
@@ -47,7 +45,6 @@ impl Host {
         Self(Rc::new_cyclic(|this| {
             RefCell::new(State {
                 this: this.clone(),
-                image: image.clone(),
                 clock: SimulatedClock::new(config.clock),
                 scheduler: Scheduler::new(config.processors, config.seed),
                 stacks: Stacks::default(),
@@ -55,12 +52,12 @@ impl Host {
                 faults: Faults::default(),
                 statistics: Statistics::default(),
                 timings: Timings::default(),
-                driver: None,
-                loader_busy: false,
-                unloaded: None,
+                services: vec![Service::new(&config.service, None, image)],
+                flow_guards: Box::default(),
                 slots: Vec::new(),
                 nt: nt::Executive::default(),
                 wdf: wdf::Framework::default(),
+                ndis: ndis::Library::default(),
                 callbacks: Vec::new(),
                 config,
             })

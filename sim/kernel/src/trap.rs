@@ -83,10 +83,8 @@ impl State {
                 Register,
                 "a string instruction such as memcpy's touched device memory"
             )
-        } else if self
-            .unloaded
-            .as_ref()
-            .is_some_and(|image| image.contains(address))
+        } else if (self.services.iter().flat_map(|service| &service.unloaded))
+            .any(|image| image.contains(address))
         {
             broken!(
                 Exception,

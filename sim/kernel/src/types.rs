@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Status;
 
-/// A slot with a device in it. Slots are numbered from 0 in the order they were added.
+/// A slot with a device in it, or a child that has a driver. They are numbered from 0 as they appear.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeviceId(pub usize);
 
@@ -114,6 +114,8 @@ impl RegistryValue {
 pub enum RegistryKey {
     /// The service's `Parameters`.
     Parameters,
+    /// The `Parameters` of the children's drivers.
+    ChildParameters,
     /// `Control\ComputerName\ComputerName`, with the value `ComputerName`.
     ComputerName,
 }

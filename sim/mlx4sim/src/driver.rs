@@ -17,12 +17,20 @@ pub fn built_driver_path() -> PathBuf {
 /// That file, parsed once for the whole process.
 pub fn built_driver() -> Result<Image> {
     static IMAGE: OnceLock<Result<Image>> = OnceLock::new();
-    let open = || match built_driver_path() {
-        path if path.exists() => Image::open(&path),
-        path => Err(Error::Image(format!(
-            "{} is missing; run `cargo xtask build`",
-            path.display()
-        ))),
-    };
-    IMAGE.get_or_init(open).clone()
+    IMAGE.get_or_init(|| open(&built_driver_path())).clone()
+}
+
+/// `mlx4_ipoib.sys` beside it, likewise.
+pub fn built_ipoib() -> Result<Image> {
+    static IMAGE: OnceLock<Result<Image>> = OnceLock::new();
+    let path = built_driver_path().with_file_name("mlx4_ipoib.sys");
+    IMAGE.get_or_init(|| open(&path)).clone()
+}
+
+fn open(path: &Path) -> Result<Image> {
+    if !path.exists() {
+        let advice = format!("{} is missing; run `cargo xtask build`", path.display());
+        return Err(Error::Image(advice));
+    }
+    Image::open(path)
 }

@@ -32,7 +32,7 @@ mod remote;
 mod server;
 mod wire_file;
 
-pub use driver::{built_driver, built_driver_path};
+pub use driver::{built_driver, built_driver_path, built_ipoib};
 pub use machine::{
     Adapter, Buffer, Builder, CallError, ChildDriver, Machine, Posted, Program, SM_LID, Sent, Work,
 };

@@ -14,6 +14,9 @@ pub const INTERFACE_GUID: u128 = 0xb7d3f0a4_6c52_4e19_9a8b_41e5c2d7f360;
 /// The device ID and hardware ID of a port's child. Its instance ID is the port's number.
 /// cbindgen:ignore
 pub const HARDWARE_ID: &str = r"MLX4_BUS\IB_PORT";
+/// The same for the child that `mlx4_ipoib.sys` drives, which gives the same interface.
+/// cbindgen:ignore
+pub const IPOIB_HARDWARE_ID: &str = r"MLX4_BUS\IPOIB";
 
 /// The version that this file describes. A later one only adds routines at the end.
 pub const INTERFACE_VERSION: u16 = 2;

@@ -4,9 +4,13 @@ use super::Kernel;
 use crate::{CrashDump, DebugPrint, DeviceId, Error, EtwEvent, Irql, LogEntry, Result, memory};
 
 impl Kernel {
-    /// The address of an export or a global such as `g_stat`, while the driver is loaded.
+    /// The address of an export or a global such as `g_stat`, while a driver that has it is loaded.
     pub fn symbol(&self, name: &str) -> Option<u64> {
-        self.state(|state| state.driver.as_ref()?.image.symbol(name))
+        self.state(|state| {
+            state
+                .drivers()
+                .find_map(|(_, driver)| driver.image.symbol(name))
+        })
     }
 
     /// Reads the driver's image, its pool, a context, a common buffer or allocated memory.
@@ -27,9 +31,8 @@ impl Kernel {
     ) -> Result<T> {
         self.state(|state| {
             let last = address.checked_add(length.saturating_sub(1) as u64)?;
-            let image = state.driver.as_ref().map(|driver| &driver.image);
-            let in_image =
-                image.is_some_and(|image| image.contains(address) && image.contains(last));
+            let mut images = state.drivers().map(|(_, driver)| &driver.image);
+            let in_image = images.any(|image| image.contains(address) && image.contains(last));
             (in_image || state.heap.holds(address, length)).then(copy)?
         })
         .ok_or_else(|| Error::Usage(format!("{length} bytes at {address:#x} are not accessible")))

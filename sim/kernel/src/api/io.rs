@@ -40,12 +40,20 @@ impl Kernel {
 
     /// Opens a device with `name` after its own in the path.
     pub fn open_path(&self, id: DeviceId, name: &str) -> Result<Handle> {
-        let name = name.to_owned();
+        self.open_file(id, Some(name.to_owned()))
+    }
+
+    /// Gives a way to send requests that have no file object, as another driver can.
+    pub fn open_without_file(&self, id: DeviceId) -> Result<Handle> {
+        self.open_file(id, None)
+    }
+
+    fn open_file(&self, id: DeviceId, name: Option<String>) -> Result<Handle> {
         let open = self.begin(Irql::PASSIVE, async move |host| {
             let node = |node: &crate::pnp::Node| node.fdo.filter(|_| node.openable);
             let device = node(&host.state().slots[id.0].node);
-            let opened = match device {
-                Some(device) => host.open_file(id.0, device, &name).await?,
+            let opened = match device.filter(|_| !host.is_miniport(id.0)) {
+                Some(device) => host.open_file(id.0, device, name.as_deref()).await?,
                 None => Err(Status::NO_SUCH_DEVICE),
             };
             opened.map_err(|status| Error::Refused {
@@ -78,7 +86,7 @@ impl Kernel {
         let child = child.handle;
         let query = self.begin(Irql::PASSIVE, async move |host| {
             let query = async || {
-                host.query_interface(child, interface, version, size)
+                host.query_interface_for_caller(child, interface, version, size)
                     .await
                     .map(Some)
             };

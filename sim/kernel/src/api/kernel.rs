@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::runner::{Pending, Runner, Skip};
-use crate::pnp::Slot;
+use crate::cpu::MOST_IMAGES;
+use crate::pnp::{Attachment, Service, Slot};
 use crate::{
     Bus, Config, DeviceId, DeviceState, DeviceStatistics, Error, Fault, Image, Irql, PciDevice,
     PnpEvent, PowerEvent, RegistryKey, RegistryValue, Result, SlotConfig, Statistics, Violation,
@@ -45,6 +46,34 @@ impl Kernel {
             state.slots.push(Slot::new(index, device, slot));
             DeviceId(index)
         })
+    }
+
+    /// Installs the driver of the children with this hardware ID. They start with their parent.
+    pub fn install(&self, service: &str, hardware_id: &str, image: &Image) -> Result<()> {
+        self.state(|state| {
+            if state.services.len() == MOST_IMAGES {
+                let limit = format!("a machine has at most {MOST_IMAGES} drivers");
+                return Err(Error::Usage(limit));
+            }
+            let service = Service::new(service, Some(hardware_id), image);
+            state.services.push(service);
+            Ok(())
+        })
+    }
+
+    /// Names a child of `parent`, whether or not it exists now, if a driver is installed for it.
+    pub fn child_device(
+        &self,
+        parent: DeviceId,
+        hardware_id: &str,
+        instance_id: &str,
+    ) -> Option<DeviceId> {
+        let attachment = Attachment {
+            parent: parent.0,
+            hardware_id: hardware_id.to_owned(),
+            instance_id: instance_id.to_owned(),
+        };
+        self.state(|state| state.child_slot(attachment).map(DeviceId))
     }
 
     /// Acts on a device from outside (a packet arrives, a link drops), then lets the driver react.
@@ -107,9 +136,9 @@ impl Kernel {
         .finish(Skip::Always)
     }
 
-    /// Whether the driver is in memory.
+    /// Whether any driver is in memory.
     pub fn is_loaded(&self) -> bool {
-        self.state(|state| state.driver.is_some())
+        self.state(|state| state.drivers().next().is_some())
     }
 
     /// The rule that stopped the machine, if one has.

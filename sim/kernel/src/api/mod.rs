@@ -3,8 +3,10 @@
 mod debugger;
 mod io;
 mod kernel;
+mod nic;
 mod runner;
 
 pub use io::{Handle, Request};
 pub use kernel::Kernel;
+pub use nic::Nic;
 pub use runner::Pending;

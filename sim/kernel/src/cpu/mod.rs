@@ -41,10 +41,15 @@ pub struct Context {
     exit: u64,
     detail: u64,
     stack: Range<u64>,
-    guard: FlowGuard,
+    /// The address of the [`FlowGuards`].
+    guards: u64,
 }
 
-/// Where Control Flow Guard's dispatcher finds the image's valid targets.
+/// How many drivers a machine can have.
+pub const MOST_IMAGES: usize = 4;
+pub type FlowGuards = [FlowGuard; MOST_IMAGES];
+
+/// Where Control Flow Guard's dispatcher finds an image's valid targets.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct FlowGuard {
@@ -79,9 +84,12 @@ std::arch::global_asm!(
     host_rsp = const offset_of!(Context, host_rsp),
     exit = const offset_of!(Context, exit),
     detail = const offset_of!(Context, detail),
-    image_base = const offset_of!(Context, guard.image_base),
-    image_size = const offset_of!(Context, guard.image_size),
-    call_targets = const offset_of!(Context, guard.call_targets),
+    guards = const offset_of!(Context, guards),
+    most_images = const MOST_IMAGES,
+    guard_size = const size_of::<FlowGuard>(),
+    image_base = const offset_of!(FlowGuard, image_base),
+    image_size = const offset_of!(FlowGuard, image_size),
+    call_targets = const offset_of!(FlowGuard, call_targets),
     exit_return = const EXIT_RETURN,
     exit_call = const EXIT_CALL,
     guard_failure = const THUNKS,
@@ -111,13 +119,14 @@ macro_rules! label {
 use label;
 
 impl Context {
-    /// A context that starts at `rip`, whose stack pointer `rsp` lies in `stack`.
-    pub fn new(rip: u64, rsp: u64, stack: Range<u64>, guard: FlowGuard) -> Self {
+    /// A context that starts at `rip`, whose stack pointer `rsp` lies in `stack`. `guards` stays in
+    /// place while it runs.
+    pub fn new(rip: u64, rsp: u64, stack: Range<u64>, guards: &FlowGuards) -> Self {
         let mut context = Self {
             rip,
             rflags: 0x202,
             stack,
-            guard,
+            guards: guards.as_ptr() as u64,
             ..Self::default()
         };
         context.registers[RSP] = rsp;
@@ -189,7 +198,8 @@ pub fn trap_cost() -> Duration {
     *COST.get_or_init(|| {
         signals::prepare_thread();
         // The instruction uses no stack.
-        let mut context = Context::new(label!(mlx4_kernel_fault), 0, 0..0, FlowGuard::default());
+        let guards = FlowGuards::default();
+        let mut context = Context::new(label!(mlx4_kernel_fault), 0, 0..0, &guards);
         let time_one = |_| {
             let start = Instant::now();
             context.run();

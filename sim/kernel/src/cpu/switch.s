@@ -89,14 +89,19 @@ mlx4_kernel_symbol mlx4_kernel_leave
     ret
 mlx4_kernel_symbol mlx4_kernel_switch_end
 
-// Control Flow Guard's dispatcher: jumps to RAX if the image or the host offers that target.
+// Control Flow Guard's dispatcher: jumps to RAX if an image or the host offers that target.
 mlx4_kernel_symbol mlx4_kernel_guard_dispatch
     mov r11, qword ptr fs:[mlx4_kernel_running@TPOFF]
+    mov r11, [r11 + {guards}]
+.rept {most_images}
     mov r10, rax
     sub r10, [r11 + {image_base}]
     cmp r10, [r11 + {image_size}]
-    jae 1f
-    add r10, [r11 + {call_targets}]
+    jb 3f
+    add r11, {guard_size}
+.endr
+    jmp 1f
+3:  add r10, [r11 + {call_targets}]
     cmp byte ptr [r10], 0
     je 2f
     jmp rax

@@ -73,20 +73,17 @@ impl Loaded {
     }
 
     pub fn flow_guard(&self) -> FlowGuard {
-        self.image
-            .0
-            .call_targets
-            .as_ref()
-            .map_or_else(FlowGuard::default, |targets| FlowGuard {
-                image_base: self.base(),
-                image_size: targets.len() as u64,
-                call_targets: targets.as_ptr() as u64,
-            })
+        let targets = &self.image.0.call_targets;
+        FlowGuard {
+            image_base: self.base(),
+            image_size: targets.len() as u64,
+            call_targets: targets.as_ptr() as u64,
+        }
     }
 
     /// The kernel's own indirect calls are guarded too.
     pub fn check_call_target(&self, address: u64) -> Step<()> {
-        let targets = self.image.0.call_targets.as_deref().unwrap_or_default();
+        let targets = &self.image.0.call_targets;
         let target = targets.get(address.wrapping_sub(self.base()) as usize);
         ensure!(
             target != Some(&0),

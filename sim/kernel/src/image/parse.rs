@@ -41,8 +41,9 @@ pub struct Pe {
     pub unwind_table: Range<usize>,
     pub security_cookie: Option<usize>,
     pub guard_dispatch_pointer: Option<usize>,
-    /// With Control Flow Guard, a byte for each of the image's: not zero at a valid call target.
-    pub call_targets: Option<Vec<u8>>,
+    /// A byte for each of the image's: not zero at a valid call target. Without Control Flow Guard
+    /// every address is one.
+    pub call_targets: Vec<u8>,
     /// Empty if there is none.
     pub pdb: Vec<u8>,
     /// The GUID that the PDB must carry.
@@ -82,6 +83,7 @@ impl Pe {
         )?;
         let mut image = Self {
             bytes: vec![0; size],
+            call_targets: vec![1; size],
             preferred_base: header.image_base(),
             pdb,
             pdb_guid: file.pdb_info()?.map(|info| info.guid()),
@@ -185,7 +187,7 @@ impl Pe {
         while let Some(descriptor) = descriptors.next()? {
             let module =
                 String::from_utf8_lossy(table.name(descriptor.name.get(LE))?).to_lowercase();
-            if !["ntoskrnl.exe", "hal.dll", "wdfldr.sys"].contains(&module.as_str()) {
+            if !["ntoskrnl.exe", "hal.dll", "ndis.sys", "wdfldr.sys"].contains(&module.as_str()) {
                 return Err(
                     format!("it imports from {module}, which the host does not have").into(),
                 );
@@ -237,7 +239,7 @@ impl Pe {
                     .start] = 1;
             }
             self.guard_dispatch_pointer = pointer(GUARD_DISPATCH_POINTER)?;
-            self.call_targets = Some(targets);
+            self.call_targets = targets;
         }
         self.security_cookie = cookie;
         Ok(())

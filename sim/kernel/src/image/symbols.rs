@@ -15,9 +15,9 @@ use crate::{Guid, memory};
 
 const DEEPEST: usize = 24;
 
-/// Places in the driver, innermost first, as offsets into its image.
+/// Places in drivers, innermost first: the number of a service, and an offset into its image.
 #[derive(Clone, Default)]
-pub struct Backtrace(Vec<u32>);
+pub struct Backtrace(Vec<(usize, u32)>);
 
 struct Registers([u64; 16]);
 
@@ -69,31 +69,52 @@ fn unwind(
     registers.read_stack(rsp)
 }
 
-impl Loaded {
-    /// Walks the stack of a context that has faulted, or has called the kernel.
-    pub fn backtrace(&self, context: &Context, faulted: bool) -> Backtrace {
-        let pe = &self.image.0;
-        let table = FunctionTableEntries::parse(&pe.bytes[pe.unwind_table.clone()]);
+impl Backtrace {
+    /// Walks the stack of a context that has faulted, or has called the kernel. `image_at` finds the
+    /// service and the image that an address lies in.
+    pub fn walk<'a>(
+        context: &Context,
+        faulted: bool,
+        image_at: impl Fn(u64) -> Option<(usize, &'a Loaded)>,
+    ) -> Self {
         let mut registers = Registers(context.registers);
         let mut frames = Vec::new();
         let mut next = Some(context.rip);
         let mut is_return_address = !faulted;
-        if faulted && !self.contains(context.rip) {
+        if faulted && image_at(context.rip).is_none() {
             // In `memcpy` or the like, or after a call through a wild pointer.
             next = memory::read_u64(registers.0[cpu::RSP]).ok();
             registers.0[cpu::RSP] += 8;
             is_return_address = true;
         }
-        while let Some(address) = next.filter(|&at| self.contains(at) && frames.len() < DEEPEST) {
-            let offset = (address - self.base()) as u32;
+        while let Some(address) = next.filter(|_| frames.len() < DEEPEST)
+            && let Some((service, loaded)) = image_at(address)
+        {
+            let pe = &loaded.image.0;
+            let table = FunctionTableEntries::parse(&pe.bytes[pe.unwind_table.clone()]);
+            let offset = (address - loaded.base()) as u32;
             // A return address may already belong to the next line, or the next function.
-            frames.push(offset.saturating_sub(is_return_address.into()));
+            frames.push((service, offset.saturating_sub(is_return_address.into())));
             next = unwind(&pe.bytes, &table, offset, &mut registers);
             is_return_address = true;
         }
-        Backtrace(frames)
+        Self(frames)
     }
 
+    /// The service of the innermost function. Code outside every image counts as the first's.
+    pub fn service(&self) -> usize {
+        self.0.first().map_or(0, |&(service, _)| service)
+    }
+
+    /// One line for each function, inlined ones included.
+    pub fn describe<'a>(&self, image_of: impl Fn(usize) -> &'a Image) -> Vec<String> {
+        let runs = self.0.chunk_by(|a, b| a.0 == b.0);
+        runs.flat_map(|run| image_of(run[0].0).describe(run.iter().map(|&(_, offset)| offset)))
+            .collect()
+    }
+}
+
+impl Loaded {
     /// The address of an export, or of a global that the PDB knows.
     pub fn symbol(&self, name: &str) -> Option<u64> {
         let pe = &self.image.0;
@@ -131,8 +152,7 @@ impl Image {
         Ok(globals)
     }
 
-    /// One line for each function of a backtrace, inlined ones included.
-    pub(crate) fn describe(&self, backtrace: &Backtrace) -> Vec<String> {
+    fn describe(&self, offsets: impl Iterator<Item = u32>) -> Vec<String> {
         let data = self
             .open_pdb()
             .and_then(|pdb| ContextPdbData::try_from_pdb(pdb).ok());
@@ -142,7 +162,7 @@ impl Image {
             .as_ref()
             .and_then(|data| data.make_context_with_formatter_flags(flags).ok());
         let mut lines = Vec::new();
-        for &offset in &backtrace.0 {
+        for offset in offsets {
             let found = names
                 .as_ref()
                 .and_then(|names| names.find_frames(offset).ok().flatten());

@@ -56,7 +56,7 @@ fn print(state: &mut State, call: &Call, level: u32, format_index: usize) -> Ste
     SUCCESS
 }
 
-/// The part of `printf` that a driver which formats its own text needs.
+/// The part of `printf` that the drivers need.
 fn expand(mut format: &[u8], mut arguments: impl Iterator<Item = u64>) -> Step<Vec<u8>> {
     let mut next = || arguments.next().unwrap_or_default();
     let mut text = Vec::new();
@@ -69,11 +69,13 @@ fn expand(mut format: &[u8], mut arguments: impl Iterator<Item = u64>) -> Step<V
                 let precision = (next() as u32 as usize).min(LONGEST_TEXT);
                 (memory::read_c_string(next(), precision)?, rest)
             }
+            [b'%', b'u', rest @ ..] => ((next() as u32).to_string().into_bytes(), rest),
+            [b'%', b'x', rest @ ..] => (format!("{:x}", next() as u32).into_bytes(), rest),
             [b'%', ..] => {
                 let format = String::from_utf8_lossy(format);
                 return Err(broken!(
                     Unimplemented,
-                    "the host formats only %s and %.*s, not {format:?}"
+                    "the host formats only %s, %.*s, %u and %x, not {format:?}"
                 ));
             }
             [byte, rest @ ..] => (vec![*byte], rest),

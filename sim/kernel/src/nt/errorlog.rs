@@ -32,7 +32,7 @@ pub struct EventLog {
 fn allocate(state: &mut State, call: &Call) -> Step<u64> {
     let (object, size) = (call.arg(0), call.u8(1).into());
     let device = state.slot_of_device_object(object);
-    let known = device.is_some() || state.driver()?.object == object;
+    let known = device.is_some() || state.service_of_object(object).is_ok();
     ensure!(
         known,
         Handle,

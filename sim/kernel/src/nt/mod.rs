@@ -43,7 +43,7 @@ pub struct Executive {
 
 impl State {
     /// Fails if the driver, which is unloading, has left something of the executive's behind.
-    pub fn check_executive_leaks(&self) -> Step<()> {
+    pub fn check_executive_leaks(&self, service: usize) -> Step<()> {
         use crate::memory::Purpose::{ErrorLogEntry, Pool};
         let nt = &self.nt;
         let threads = nt
@@ -72,6 +72,7 @@ impl State {
             .chain(providers)
             .chain(callbacks)
             .chain(memory)
+            .filter(|(_, origin)| origin.service() == service)
             .collect();
         let Some((what, origin)) = leaks.first() else {
             return Ok(());

@@ -1,8 +1,8 @@
 //! `BUS_INTERFACE_STANDARD`, a driver's way to config space. Its context is the WDFDEVICE.
 
 use crate::error::{Step, broken, ensure};
-use crate::functions::{Call, Function, SUCCESS, address_of, status};
-use crate::host::State;
+use crate::functions::{Call, Function, SUCCESS, address_of, blocking, status};
+use crate::host::{Host, State};
 use crate::{Guid, Irql, Status, memory};
 
 const GUID: Guid = Guid::from_u128(0x496b8280_6f25_11d0_beaf_08002be2092f);
@@ -20,7 +20,7 @@ const PCI_WHICHSPACE_CONFIG: u32 = 0;
 const CONFIG_SPACE: u32 = 4096;
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new("WdfFdoQueryForInterface", Irql::PASSIVE, query)
+    blocking!("WdfFdoQueryForInterface", Irql::PASSIVE, query)
         .wdf(131)
         .allocates(),
     Function::new("InterfaceReference", Irql::DISPATCH, |state, call| {
@@ -50,7 +50,21 @@ pub const FUNCTIONS: &[Function] = &[
     .fails_with_zero(),
 ];
 
-fn query(state: &mut State, call: &Call) -> Step<u64> {
+/// A child's query goes to its bus driver, and any other to the PCI bus driver.
+async fn query(host: &Host, call: &Call<'_>) -> Step<u64> {
+    let slot = host.state().slot_of_fdo(call.arg(0))?;
+    let Some(child) = host.state().physical_device(slot) else {
+        return query_pci(&mut host.state(), call);
+    };
+    let guid = Guid(memory::read_array(call.arg(1))?);
+    let (size, version) = (call.arg(3) as u16, call.arg(4) as u16);
+    match host.query_interface(child, guid, version, size).await? {
+        Ok(interface) => memory::write(call.arg(2), &interface).and(SUCCESS),
+        Err(refusal) => status(refusal),
+    }
+}
+
+fn query_pci(state: &mut State, call: &Call) -> Step<u64> {
     let suitable = call.arg(3) as u16 >= SIZE && call.arg(4) as u16 == VERSION;
     if Guid(memory::read_array(call.arg(1))?) != GUID || !suitable {
         return status(Status::NOT_SUPPORTED);

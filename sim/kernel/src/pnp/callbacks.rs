@@ -1,16 +1,17 @@
-//! The order in which KMDF calls a function driver, for each piece of a transition.
+//! The order in which KMDF calls a function driver, for each piece of a transition. For a miniport
+//! the pieces go to NDIS instead.
 //!
 //! It follows `pnpstatemachine.cpp` and `powerstatemachine.cpp` of Microsoft's framework.
 
 use std::time::Duration;
 
 use super::Node;
-use crate::Status;
 use crate::error::{Step, broken, ensure};
 use crate::host::{Host, State};
 use crate::scheduler::LONGEST_WAIT;
 use crate::wdf::device::Device;
 use crate::wdf::driver::Driver;
+use crate::{PnpEvent, Status};
 
 /// A member of `WDF_PNPPOWER_EVENT_CALLBACKS`: its name and its offset.
 #[derive(Clone, Copy)]
@@ -67,6 +68,12 @@ impl Host {
         arguments: &[u64],
     ) -> Step<Status> {
         let Callback(name, offset) = callback;
+        if self.is_miniport(slot) {
+            if offset == SURPRISE_REMOVAL.1 {
+                self.tell_miniport_of_surprise_removal(slot).await?;
+            }
+            return Ok(Status::SUCCESS);
+        }
         let device = self.node(slot, |node| node.fdo.unwrap_or_default());
         let function = self
             .state()
@@ -91,12 +98,17 @@ impl Host {
     }
 
     pub(super) async fn add(&self, slot: usize) -> Step<Status> {
+        if self.is_miniport(slot) {
+            let handle = self.state().wdf.new_handle();
+            self.node(slot, |node| node.fdo = Some(handle));
+            return Ok(Status::SUCCESS);
+        }
         let (driver, function, init) = {
             let mut state = self.state();
             state.slots[slot].node.adding = true;
             state.slots[slot].statistics.isr_processors = 0;
             state.remember(slot, "EvtDriverDeviceAdd");
-            let driver = state.wdf.driver.unwrap_or_default();
+            let driver = state.driver_of_slot(slot)?.handle.unwrap_or_default();
             let function = state.wdf.get::<Driver>(driver)?.device_add;
             (
                 driver,
@@ -122,9 +134,16 @@ impl Host {
 
     /// Gives the device resources and takes it to D0. After a failure it has neither.
     pub(super) async fn start(&self, slot: usize) -> Step<Status> {
+        if self.is_miniport(slot) {
+            let status = self.initialize_miniport(slot).await?;
+            self.node(slot, |node| node.in_d0 = status.is_success());
+            return Ok(status);
+        }
         let lists = {
             let mut state = self.state();
-            state.assign_resources(slot)?;
+            if state.slots[slot].attachment.is_none() {
+                state.assign_resources(slot)?;
+            }
             state.enable_hardware(slot)?;
             [
                 state.create_resource_list(slot, false)?,
@@ -142,8 +161,20 @@ impl Host {
         Ok(status)
     }
 
-    /// A failed `EvtDeviceD0Entry` gets no `EvtDeviceD0Exit`; a later failure unwinds what came before.
+    /// Whichever step fails, Plug and Play hears only of a power failure.
     pub(super) async fn enter_d0(&self, slot: usize) -> Step<Status> {
+        if self.is_miniport(slot) {
+            self.resume_miniport(slot).await?;
+            self.node(slot, |node| node.in_d0 = true);
+        } else if !self.power_up(slot).await?.is_success() {
+            self.node(slot, |node| node.power_up_failed = true);
+            return Ok(Status::DEVICE_POWER_FAILURE);
+        }
+        Ok(Status::SUCCESS)
+    }
+
+    /// A failed `EvtDeviceD0Entry` gets no `EvtDeviceD0Exit`; a later failure unwinds what came before.
+    async fn power_up(&self, slot: usize) -> Step<Status> {
         let previous = [self.node(slot, |node| node.left_for) as u64];
         let mut status = self.notify(slot, D0_ENTRY, &previous).await?;
         if !status.is_success() {
@@ -169,11 +200,17 @@ impl Host {
     }
 
     pub(super) async fn leave_d0(&self, slot: usize, target: PowerState) -> Step<()> {
-        if self.node(slot, |node| std::mem::take(&mut node.in_d0)) {
-            self.notify(slot, IO_SUSPEND, &[]).await?;
-            self.disconnect_and_exit(slot, target).await?;
+        if !self.node(slot, |node| std::mem::take(&mut node.in_d0)) {
+            return Ok(());
         }
-        Ok(())
+        match (self.is_miniport(slot), target) {
+            (true, PowerState::D3) => self.suspend_miniport(slot).await,
+            (true, PowerState::D3Final) => self.shut_down_miniport(slot).await,
+            (false, _) => {
+                self.notify(slot, IO_SUSPEND, &[]).await?;
+                self.disconnect_and_exit(slot, target).await
+            }
+        }
     }
 
     async fn disconnect_and_exit(&self, slot: usize, target: PowerState) -> Step<()> {
@@ -187,6 +224,13 @@ impl Host {
 
     /// Leaves D0 and gives up the resources, as far as the device has them.
     pub(super) async fn stop(&self, slot: usize) -> Step<()> {
+        if self.is_miniport(slot) {
+            let by_surprise = self.node(slot, |node| {
+                node.in_d0 = false;
+                node.surprise_removed
+            });
+            return self.halt_miniport(slot, by_surprise).await;
+        }
         self.leave_d0(slot, PowerState::D3Final).await?;
         let Some([raw, translated]) = self.node(slot, |node| node.resource_lists.take()) else {
             return Ok(());
@@ -211,14 +255,22 @@ impl Host {
 
     /// The second half: the children go, then the device object, and perhaps the driver.
     pub(super) async fn remove(&self, slot: usize) -> Step<()> {
-        for child in self.node(slot, |node| std::mem::take(&mut node.children)) {
+        // One that sleeps, or has vetoed at the last moment, is still there.
+        self.pass_to_children(slot, PnpEvent::SurpriseRemove)
+            .await?;
+        self.wait_for_children(slot).await;
+        let service = self.state().slots[slot].service;
+        let children = self.node(slot, |node| std::mem::take(&mut node.children));
+        for child in &children {
             self.remove_child(child.handle).await?;
         }
         if self.node(slot, |node| node.self_managed_io_begun) {
             self.notify(slot, IO_CLEANUP, &[]).await?;
         }
-        if let Some(device) = self.node(slot, |node| node.fdo) {
-            self.delete_object(device).await?;
+        match self.node(slot, |node| node.fdo) {
+            Some(device) if children.is_empty() => self.delete_object(device).await?,
+            Some(device) => self.delete_parent_device(service, device).await?,
+            None => {}
         }
         if self.node(slot, std::mem::take).bus_interface_references > 0 {
             return Err(broken!(
@@ -226,6 +278,6 @@ impl Host {
                 "device {slot} was removed and still references its bus interface"
             ));
         }
-        self.dereference_driver().await
+        self.dereference_driver(service).await
     }
 }

@@ -1,5 +1,6 @@
 //! Whole transitions, as the PnP and power managers drive them.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use super::callbacks::{PowerState, QUERY_REMOVE, QUERY_STOP, SURPRISE_REMOVAL};
@@ -21,7 +22,7 @@ fn refuse_unless(status: Status, operation: &'static str) -> Result<()> {
 }
 
 /// Lets only a stopped machine through: nobody is waiting to hear of a refusal.
-fn ignore_refusal(result: Result<()>) -> Step<()> {
+pub(super) fn ignore_refusal(result: Result<()>) -> Step<()> {
     match result {
         Err(Error::Stopped(violation)) => Err(violation),
         _ => Ok(()),
@@ -31,7 +32,12 @@ fn ignore_refusal(result: Result<()>) -> Step<()> {
 impl State {
     /// `WdfDeviceSetFailed`: a surprise removal follows, and perhaps a new device object.
     pub fn report_failure(&mut self, slot: usize, device: u64, restart: bool) {
-        if std::mem::replace(&mut self.slots[slot].node.failure_reported, true) {
+        if self.slots[slot]
+            .node
+            .failed_action
+            .replace(restart)
+            .is_some()
+        {
             return;
         }
         self.spawn(async move |host| {
@@ -49,6 +55,13 @@ impl State {
         });
     }
 
+    /// The framework has a device that failed to power up enumerated again, unless its driver said
+    /// otherwise.
+    fn restarts_after_failure(&mut self, slot: usize) -> bool {
+        let node = &self.slots[slot].node;
+        node.failed_action.unwrap_or(node.power_up_failed) && self.may_restart(slot)
+    }
+
     fn may_restart(&mut self, slot: usize) -> bool {
         let now = self.clock.now();
         let restarts = &mut self.slots[slot].history.restarts;
@@ -62,7 +75,7 @@ impl State {
 
 impl Host {
     /// Runs one transition of a device at a time, and tells it the state that it begins in.
-    async fn exclusively(
+    pub async fn exclusively(
         &self,
         slot: usize,
         work: impl AsyncFnOnce(DeviceState) -> Result<()>,
@@ -85,10 +98,23 @@ impl Host {
         .await
     }
 
+    /// For a transition within another.
+    pub(super) fn boxed_transition(
+        &self,
+        slot: usize,
+        before: DeviceState,
+        event: PnpEvent,
+    ) -> Pin<Box<dyn Future<Output = Result<()>> + '_>> {
+        Box::pin(self.transition(slot, before, event))
+    }
+
     async fn transition(&self, slot: usize, before: DeviceState, event: PnpEvent) -> Result<()> {
         use DeviceState::{Asleep, AwaitingHandles, Disabled, Failed, Started};
         use PnpEvent::*;
         match (before, event) {
+            (Disabled | Failed(_) | Asleep, Enable | Wake) if !self.state().may_power_up(slot) => {
+                refuse_unless(Status::DEVICE_NOT_READY, "a start without the parent")
+            }
             (Disabled | Failed(_), Enable) => self.enable(slot).await,
             (Disabled | Failed(_), Disable) => {
                 self.state().slots[slot].history.failure = None;
@@ -108,11 +134,12 @@ impl Host {
             (Asleep, Wake) => self.wake(slot).await,
             // The framework powers a device up before it asks the driver anything.
             (Asleep, _) => {
-                self.wake(slot).await?;
-                Box::pin(self.transition(slot, Started, event)).await
+                self.boxed_transition(slot, Asleep, Wake).await?;
+                self.boxed_transition(slot, Started, event).await
             }
             (Started, Disable) => {
                 self.query_remove(slot).await?;
+                self.pass_to_children(slot, Disable).await?;
                 self.retire(slot).await?;
                 Ok(self.remove(slot).await?)
             }
@@ -138,7 +165,8 @@ impl Host {
             self.state().slots[slot].present = true;
             self.state().cut_power(slot)?;
         }
-        let (mut operation, mut status) = ("DriverEntry", self.reference_driver().await?);
+        let service = self.state().slots[slot].service;
+        let (mut operation, mut status) = ("DriverEntry", self.reference_driver(service).await?);
         if status.is_success() {
             (operation, status) = ("EvtDriverDeviceAdd", self.add(slot).await?);
             if status.is_success() {
@@ -146,7 +174,11 @@ impl Host {
             }
             if status.is_success() {
                 self.node(slot, |node| node.openable = true);
+                self.pass_to_children(slot, PnpEvent::Enable).await?;
             } else {
+                if self.state().restarts_after_failure(slot) {
+                    self.enumerate_again(slot);
+                }
                 self.retire(slot).await?;
                 self.remove(slot).await?;
             }
@@ -156,8 +188,27 @@ impl Host {
         refuse_unless(status, operation)
     }
 
+    /// Starts a failed device anew, once the transition that is under way has ended.
+    fn enumerate_again(&self, slot: usize) {
+        self.state().spawn(async move |host| {
+            let restart = async |before| match before {
+                DeviceState::Failed(_) => Box::pin(host.restart(slot)).await,
+                _ => Ok(()),
+            };
+            ignore_refusal(host.exclusively(slot, restart).await)
+        });
+    }
+
     /// Programs are asked first, then the driver. A handle that is still open after that vetoes.
     async fn query_remove(&self, slot: usize) -> Result<()> {
+        let ask = async |child, before| match before {
+            DeviceState::Started => {
+                self.boxed_transition(child, before, PnpEvent::CancelledRemove)
+                    .await
+            }
+            _ => Ok(()),
+        };
+        self.each_child(slot, ask).await??;
         self.close_files(slot, false).await?;
         refuse_unless(self.notify(slot, QUERY_REMOVE, &[]).await?, "query-remove")?;
         let in_use = self.node(slot, |node| {
@@ -180,18 +231,40 @@ impl Host {
 
     async fn rebalance(&self, slot: usize, bus_fails: bool) -> Result<()> {
         self.query_stop(slot).await?;
+        self.node(slot, |node| node.serves_children = false);
+        let stop = async |child, before| match before {
+            DeviceState::Started | DeviceState::Asleep => Ok(self.stop(child).await?),
+            _ => Ok(()),
+        };
+        self.each_child(slot, stop).await??;
         self.stop(slot).await?;
         self.state().slots[slot].rebalances += 1;
         if bus_fails {
             self.state().slots[slot].history.failure = Some(Status::UNSUCCESSFUL);
             return self.surprise_remove(slot, false).await;
         }
+        self.start_again(slot).await?;
+        self.node(slot, |node| node.serves_children = true);
+        let start = async |child, before| match before {
+            DeviceState::Asleep => self.start_again(child).await,
+            _ => Ok(()),
+        };
+        Ok(self.each_child(slot, start).await.map(drop)?)
+    }
+
+    async fn start_again(&self, slot: usize) -> Result<()> {
         let status = self.start(slot).await?;
         self.give_up_unless(slot, status, "the device's restart")
             .await
     }
 
     async fn power_down(&self, slot: usize, target: PowerState) -> Step<()> {
+        self.node(slot, |node| node.serves_children = false);
+        let child_first = async |child, before| match before {
+            DeviceState::Started => Ok(Box::pin(self.power_down(child, target)).await?),
+            _ => Ok(()),
+        };
+        let _ = self.each_child(slot, child_first).await?;
         self.leave_d0(slot, target).await?;
         self.state().slots[slot].powered = false;
         self.state().cut_power(slot)
@@ -201,7 +274,8 @@ impl Host {
         self.state().enable_hardware(slot)?;
         let status = self.enter_d0(slot).await?;
         self.give_up_unless(slot, status, "the device's return to D0")
-            .await
+            .await?;
+        Ok(self.pass_to_children(slot, PnpEvent::Wake).await?)
     }
 
     /// After a failure to come back, the hardware is released first and the surprise removal follows.
@@ -214,7 +288,8 @@ impl Host {
         if !status.is_success() {
             self.state().slots[slot].history.failure = Some(status);
             self.stop(slot).await?;
-            self.surprise_remove(slot, false).await?;
+            let restart = self.state().restarts_after_failure(slot);
+            ignore_refusal(self.surprise_remove(slot, restart).await)?;
         }
         refuse_unless(status, operation)
     }
@@ -223,6 +298,8 @@ impl Host {
         self.node(slot, |node| {
             (node.surprise_removed, node.openable) = (true, false)
         });
+        self.pass_to_children(slot, PnpEvent::SurpriseRemove)
+            .await?;
         self.notify(slot, SURPRISE_REMOVAL, &[]).await?;
         self.retire(slot).await?;
         self.close_files(slot, false).await?;
@@ -244,8 +321,15 @@ impl Host {
 
     async fn remove_and_restart(&self, slot: usize, restart: bool) -> Result<()> {
         self.remove(slot).await?;
+        if restart {
+            self.restart(slot).await?;
+        }
+        Ok(())
+    }
+
+    async fn restart(&self, slot: usize) -> Result<()> {
         // Enumeration does not find a device that has stopped answering.
-        if restart && self.state().answers(slot)? {
+        if self.state().answers(slot)? && self.state().may_power_up(slot) {
             self.state().slots[slot].statistics.restarts += 1;
             self.enable(slot).await?;
         }
@@ -256,7 +340,7 @@ impl Host {
     pub async fn power(&self, event: PowerEvent) -> Result<()> {
         let mut first_refusal = Ok(());
         let slots = self.state().slots.len();
-        for slot in 0..slots {
+        for slot in (0..slots).filter(|&slot| self.state().slots[slot].attachment.is_none()) {
             let change = async |before| match (before, event) {
                 (DeviceState::Asleep, PowerEvent::Wake) => self.wake(slot).await,
                 (DeviceState::Started, PowerEvent::Sleep | PowerEvent::Hibernate) => {

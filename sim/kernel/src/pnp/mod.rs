@@ -3,6 +3,7 @@
 mod bus_driver;
 mod bus_interface;
 mod callbacks;
+mod children;
 mod link;
 mod loader;
 mod manager;
@@ -12,7 +13,8 @@ mod slot;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-pub use loader::{DRIVER_UNLOAD, Driver};
+pub use children::Attachment;
+pub use loader::{DRIVER_UNLOAD, PCI_SERVICE, Service};
 pub use slot::{Register, Slot};
 
 use crate::functions::Function;
@@ -24,7 +26,7 @@ pub static FUNCTIONS: &[&[Function]] = &[bus_interface::FUNCTIONS, resources::FU
 /// What lasts from a device's `EvtDriverDeviceAdd` to its removal.
 #[derive(Default)]
 pub struct Node {
-    /// The function device's WDFDEVICE.
+    /// The function device's WDFDEVICE, or a miniport's adapter handle.
     pub fdo: Option<u64>,
     /// `EvtDriverDeviceAdd` is running.
     pub adding: bool,
@@ -41,8 +43,12 @@ pub struct Node {
     left_for: callbacks::PowerState,
     self_managed_io_begun: bool,
     surprise_removed: bool,
-    /// `WdfDeviceSetFailed` has been called.
-    failure_reported: bool,
+    /// Whether `WdfDeviceSetFailed` asked for a restart, once it has been called.
+    failed_action: Option<bool>,
+    /// A step of the entry to D0 has failed.
+    power_up_failed: bool,
+    /// Its children may start.
+    serves_children: bool,
     bus_interface_references: u32,
 }
 

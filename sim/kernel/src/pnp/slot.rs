@@ -5,13 +5,21 @@ use std::time::{Duration, Instant};
 
 use super::bus_driver::Assignment;
 use super::link::Link;
-use super::{History, Node};
+use super::loader::{Driver, PCI_SERVICE};
+use super::{Attachment, History, Node};
 use crate::error::{Step, broken, ensure};
 use crate::host::State;
+use crate::ndis::Binding;
 use crate::{Bus, DeviceStatistics, PciDevice, SlotConfig};
 
 pub struct Slot {
     device: Box<dyn PciDevice>,
+    /// The number of its driver.
+    pub service: usize,
+    /// Where it hangs, if it is a child.
+    pub attachment: Option<Attachment>,
+    /// The protocol above it, if its driver is a miniport.
+    pub binding: Binding,
     pub config: SlotConfig,
     pub link: Link,
     deadline: Option<Duration>,
@@ -48,6 +56,9 @@ impl Slot {
     pub fn new(index: usize, device: Box<dyn PciDevice>, config: SlotConfig) -> Self {
         Self {
             device,
+            service: PCI_SERVICE,
+            attachment: None,
+            binding: Binding::default(),
             config,
             link: Link::new(index),
             deadline: None,
@@ -84,6 +95,10 @@ impl Slot {
 }
 
 impl State {
+    pub fn driver_of_slot(&mut self, slot: usize) -> Step<&mut Driver> {
+        self.driver(self.slots[slot].service)
+    }
+
     /// Lets the device act, and takes up what it did. The result comes even if it broke a rule.
     pub fn try_device<R>(
         &mut self,

@@ -153,7 +153,7 @@ pub extern "win64" fn run(body: usize) -> u64 {
 }
 
 /// The machine's first callback returns its driver.
-fn this() -> &'static Driver {
+pub fn this() -> &'static Driver {
     // SAFETY: `install` made that callback, which owns the driver for as long as the machine runs.
     unsafe { &*(call(cpu::thunk(CALLBACKS.start), &[]) as *const Driver) }
 }

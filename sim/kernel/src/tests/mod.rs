@@ -3,6 +3,7 @@
 mod device;
 mod driver;
 mod instructions;
+mod ndis;
 mod pnp;
 mod rules;
 mod services;

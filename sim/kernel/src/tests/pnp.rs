@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::driver::FAILURE;
 use super::*;
-use crate::{DeviceState, PowerEvent, Status};
+use crate::{DeviceState, PowerEvent, Rule, Status};
 
 const UP: &str = "D0Entry D0EntryPostInterruptsEnabled";
 const DOWN: &str = "SelfManagedIoSuspend D0ExitPreInterruptsDisabled D0Exit";
@@ -78,13 +78,19 @@ fn a_failed_start_unwinds_only_what_succeeded() {
         ),
     ] {
         let kernel = boot(&[(failing, |_, _| FAILURE)]);
+        // The framework has a device that fails to power up enumerated again, five times.
+        let (failure, tries) = match failing {
+            "Added" | "PrepareHardware" => (Status::UNSUCCESSFUL, 1),
+            _ => (Status::DEVICE_POWER_FAILURE, 6),
+        };
         let status = kernel.pnp(DEVICE, PnpEvent::Enable).unwrap_err().status();
-        assert_eq!(status, Some(Status::UNSUCCESSFUL), "{failing}");
-        assert_eq!(callbacks(&kernel), format!("DeviceAdd{expected}"));
+        assert_eq!(status, Some(failure), "{failing}");
+        kernel.advance(Duration::from_secs(1)).unwrap();
         assert_eq!(
-            kernel.device_state(DEVICE),
-            DeviceState::Failed(Status::UNSUCCESSFUL)
+            callbacks(&kernel),
+            vec![format!("DeviceAdd{expected}"); tries].join(" ")
         );
+        assert_eq!(kernel.device_state(DEVICE), DeviceState::Failed(failure));
         assert!(!kernel.is_loaded());
     }
 }
@@ -171,4 +177,49 @@ fn children_are_cleaned_up_first_and_destroyed_after_every_cleanup() {
         d.words[0].get()
     });
     assert_eq!(order.unwrap(), 1234);
+}
+
+#[test]
+fn a_driver_can_forbid_the_restart_after_a_failed_start() {
+    let kernel = boot(&[("D0Entry", |d, a| {
+        d.wdf("WdfDeviceSetFailed", &[a[0], 2]);
+        FAILURE
+    })]);
+    kernel.pnp(DEVICE, PnpEvent::Enable).unwrap_err();
+    kernel.advance(Duration::from_secs(1)).unwrap();
+    assert_eq!(
+        callbacks(&kernel),
+        "DeviceAdd PrepareHardware D0Entry ReleaseHardware"
+    );
+}
+
+#[test]
+fn a_parent_is_destroyed_after_the_objects_that_belong_to_its_driver() {
+    let kernel = started(&[("Destroy", |d, _| {
+        d.wdf("WdfObjectDelete", &[d.words[0].get()])
+    })]);
+    run(&kernel, |d| {
+        d.words[0].set(d.create("WdfWaitLockCreate", &[0]));
+        let init = d.wdf("WdfPdoInitAllocate", &[d.device.get()]);
+        driver::with_string("child", |id| d.wdf("WdfPdoInitAssignDeviceID", &[init, id]));
+        let child = d.create("WdfDeviceCreate", &[driver::at_mut(&mut [init]), 0]);
+        d.wdf("WdfFdoAddStaticChild", &[d.device.get(), child])
+    })
+    .unwrap();
+    kernel.finish().unwrap_err();
+    let violation = kernel.violation().unwrap();
+    assert_eq!(
+        (violation.rule, violation.context),
+        (Rule::Handle, Some("EvtDestroyCallback"))
+    );
+}
+
+#[test]
+fn a_request_without_a_file_object_needs_a_driver_that_expects_one() {
+    let kernel = started(&[("DeviceControl", |d, a| {
+        d.wdf("WdfRequestGetFileObject", &[a[1]])
+    })]);
+    let sender = kernel.open_without_file(DEVICE).unwrap();
+    sender.ioctl(0, &[], 0).unwrap_err();
+    assert_eq!(kernel.violation().unwrap().rule, Rule::BugCheck);
 }

@@ -6,6 +6,7 @@ use crate::error::{Step, broken, ensure};
 use crate::functions::{Call, Function, SUCCESS};
 use crate::host::{Host, State};
 use crate::memory::{self, Purpose};
+use crate::pnp::PCI_SERVICE;
 use crate::{Child, Guid, Irql, Status};
 
 // WDF_QUERY_INTERFACE_CONFIG.
@@ -211,13 +212,25 @@ impl Host {
         if !status.is_success() {
             return Ok(Err(status));
         }
+        let (reference, context) = (interface.pointer(REFERENCE), interface.pointer(CONTEXT));
+        self.call("InterfaceReference", reference, &[context])
+            .await?;
+        Ok(Ok(interface.0))
+    }
+
+    /// The same for a caller of the host, whose reference the host drops if the child is removed.
+    pub async fn query_interface_for_caller(
+        &self,
+        child: u64,
+        guid: Guid,
+        version: u16,
+        size: u16,
+    ) -> Step<Result<Vec<u8>, Status>> {
+        let interface = match self.query_interface(child, guid, version, size).await? {
+            Ok(interface) => Structure(interface),
+            refused => return Ok(refused),
+        };
         let (context, dereference) = (interface.pointer(CONTEXT), interface.pointer(DEREFERENCE));
-        self.call(
-            "InterfaceReference",
-            interface.pointer(REFERENCE),
-            &[context],
-        )
-        .await?;
         let uses = &mut self.state().wdf.interface_uses;
         uses.retain(|old| !(old.revoked && old.context == context));
         uses.push(InterfaceUse {
@@ -234,9 +247,8 @@ impl Host {
         {
             let mut state = self.state();
             let loaded = state
-                .driver
-                .as_ref()
-                .is_some_and(|driver| driver.image.owns_code(function));
+                .drivers()
+                .any(|(_, driver)| driver.image.owns_code(function));
             let uses = &mut state.wdf.interface_uses;
             let found = uses
                 .iter()
@@ -256,7 +268,7 @@ impl Host {
 
     /// Removes a child. Its driver is removed first, and gives back the interfaces that it holds.
     pub async fn remove_child(&self, child: u64) -> Step<()> {
-        self.wait_for_outside_calls().await?;
+        self.wait_for_outside_calls(PCI_SERVICE).await?;
         self.state().wdf.get::<Device>(child)?.exported.clear();
         let careless = self.state().config.careless_children;
         let mut held = Vec::new();

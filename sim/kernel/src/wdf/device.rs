@@ -1,6 +1,7 @@
 //! Device objects, and the `WDFDEVICE_INIT` that describes one.
 
 use super::child::ExportedInterface;
+use super::driver::Driver;
 use super::object::{Attributes, Kind};
 use super::{Structure, file};
 use crate::error::{Step, ensure};
@@ -131,10 +132,17 @@ pub const FUNCTIONS: &[Function] = &[
         SUCCESS
     })
     .wdf(87),
+    Function::new(
+        "WdfDeviceMiniportCreate",
+        Irql::PASSIVE,
+        create_for_miniport,
+    )
+    .wdf(200)
+    .allocates(),
 ];
 
 /// A DEVICE_OBJECT is opaque here: it is the WDFDEVICE plus this.
-const DEVICE_OBJECT: u64 = 8;
+pub const DEVICE_OBJECT: u64 = 8;
 
 #[derive(Default)]
 pub struct Device {
@@ -178,11 +186,8 @@ impl Kind for DeviceInit {
 
 impl State {
     pub fn new_device_init(&mut self, device: Device) -> Step<u64> {
-        self.create_object(
-            DeviceInit(Some(device)),
-            self.wdf.driver,
-            Attributes::default(),
-        )
+        let driver = self.driver_of_slot(device.slot)?.handle;
+        self.create_object(DeviceInit(Some(device)), driver, Attributes::default())
     }
 
     /// The device that a call's first argument, a `PWDFDEVICE_INIT`, describes.
@@ -226,7 +231,8 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
         .as_ref()
         .is_some_and(|child| child.device_id.is_empty());
     ensure!(!unnamed, Parameter, "the child has no device ID");
-    let handle = state.create_object(device, state.wdf.driver, attributes)?;
+    let driver = state.driver_of_slot(slot)?.handle;
+    let handle = state.create_object(device, driver, attributes)?;
     if is_child {
         state.forget_object(init)?;
         // Until it is added as a static child, it is the driver's to delete.
@@ -238,6 +244,29 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
     }
     memory::write_u64(call.arg(0), 0)?;
     memory::write_u64(call.arg(2), handle).and(SUCCESS)
+}
+
+fn create_for_miniport(state: &mut State, call: &Call) -> Step<u64> {
+    let is_miniport = state.wdf.get::<Driver>(call.arg(0))?.is_miniport;
+    ensure!(
+        is_miniport,
+        Sequence,
+        "the driver did not set WdfDriverInitNoDispatchOverride"
+    );
+    let attributes = Attributes::read_without_parent(call.arg(1))?;
+    let slot = state.slot_of_miniport(call.arg(2).wrapping_sub(DEVICE_OBJECT))?;
+    let below = state.physical_device(slot).map(|pdo| pdo + DEVICE_OBJECT);
+    ensure!(
+        [3, 4].map(|index| Some(call.arg(index))) == [below; 2],
+        Parameter,
+        "these are not the device objects below the adapter's"
+    );
+    let handle = state.create_object(Device::in_slot(slot), Some(call.arg(0)), attributes)?;
+    // The framework never hears of the removal, so the device is the driver's to delete.
+    let origin = state.origin(call);
+    let object = state.wdf.object(handle)?;
+    (object.deletable, object.origin) = (true, Some(origin));
+    memory::write_u64(call.arg(5), handle).and(SUCCESS)
 }
 
 async fn free_init(host: &Host, call: &Call<'_>) -> Step<u64> {

@@ -2,7 +2,7 @@
 
 use super::Structure;
 use super::object::{Attributes, Kind};
-use crate::error::{Step, ensure};
+use crate::error::{Step, broken, ensure};
 use crate::functions::{self, Call, Function, SUCCESS, WDF_FUNCTIONS, blocking};
 use crate::host::{Host, State};
 use crate::memory::{self, Purpose};
@@ -23,6 +23,7 @@ const CONFIG_SIZE: usize = 32;
 const EVT_DEVICE_ADD: usize = 8;
 const EVT_UNLOAD: usize = 16;
 const INIT_FLAGS: usize = 24;
+const NO_DISPATCH_OVERRIDE: u32 = 2;
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new("WdfVersionBind", Irql::PASSIVE, bind)
@@ -33,11 +34,14 @@ pub const FUNCTIONS: &[Function] = &[
         .wdf(116)
         .allocates(),
     blocking!("FxDriver::Unload", Irql::PASSIVE, unload).unexported(),
+    blocking!("WdfDriverMiniportUnload", Irql::PASSIVE, unload_miniport).wdf(201),
 ];
 
 pub struct Driver {
     pub device_add: u64,
     unload: u64,
+    /// A port driver, and not the framework, gets its requests.
+    pub is_miniport: bool,
 }
 
 impl Kind for Driver {
@@ -45,9 +49,9 @@ impl Kind for Driver {
 }
 
 fn bind(state: &mut State, call: &Call) -> Step<u64> {
-    let info = call.arg(2);
+    let (service, info) = (state.service_of_object(call.arg(0))?, call.arg(2));
     ensure!(
-        state.wdf.globals.is_none(),
+        state.driver(service)?.globals.is_none(),
         Sequence,
         "the driver is already bound"
     );
@@ -85,33 +89,31 @@ fn bind(state: &mut State, call: &Call) -> Step<u64> {
     });
     memory::write_u64(memory::read_u64(info + BIND_FUNCTION_TABLE)?, table)?;
     let globals = state.heap.allocate(Purpose::Kernel, GLOBALS_SIZE);
-    state.wdf.globals = Some(globals);
+    state.driver(service)?.globals = Some(globals);
     memory::write_u64(call.arg(3), globals).and(SUCCESS)
 }
 
 async fn unbind(host: &Host, call: &Call<'_>) -> Step<u64> {
     let globals = call.arg(2);
-    ensure!(
-        host.state().wdf.globals == Some(globals),
-        Parameter,
-        "these are not the bound globals"
-    );
+    let service = host.state().service_of_globals(globals);
+    let service = service.ok_or_else(|| broken!(Parameter, "these are not the bound globals"))?;
     // After a failed DriverEntry the driver object is still there, and EvtDriverUnload is not called.
-    delete_driver(host).await?;
+    delete_driver(host, service).await?;
     let mut state = host.state();
-    state.wdf.globals = None;
+    state.driver(service)?.globals = None;
     state.heap.free(Purpose::Kernel, globals).and(SUCCESS)
 }
 
 fn create(state: &mut State, call: &Call) -> Step<u64> {
-    let object = state.driver()?.object;
+    let service = state.wdf_caller(call);
+    let object = state.driver(service)?.object;
     ensure!(
         call.arg(0) == object,
         Parameter,
         "that is not the driver object"
     );
     ensure!(
-        state.wdf.driver.is_none(),
+        state.driver(service)?.handle.is_none(),
         Sequence,
         "the driver has already been created"
     );
@@ -121,39 +123,56 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
     let driver = Driver {
         device_add: config.pointer(EVT_DEVICE_ADD),
         unload: config.pointer(EVT_UNLOAD),
+        is_miniport: config.u32(INIT_FLAGS) == NO_DISPATCH_OVERRIDE,
     };
-    let plain = config.u32(INIT_FLAGS) == 0 && driver.device_add != 0;
+    let is_miniport = driver.is_miniport;
     ensure!(
-        plain,
+        is_miniport || config.u32(INIT_FLAGS) == 0 && driver.device_add != 0,
         Unimplemented,
-        "the host runs only Plug and Play drivers"
+        "the host runs only Plug and Play drivers and miniports"
     );
     let handle = state.create_object(driver, None, attributes)?;
-    state.wdf.driver = Some(handle);
+    state.driver(service)?.handle = Some(handle);
     let globals = call.context.registers[cpu::RCX];
     memory::write_u64(globals, handle)?;
-    memory::write(globals + DISPLACE_DRIVER_UNLOAD, &[1])?;
-    memory::write_u64(
-        object + DRIVER_UNLOAD,
-        functions::address_of("FxDriver::Unload"),
-    )?;
+    if !is_miniport {
+        memory::write(globals + DISPLACE_DRIVER_UNLOAD, &[1])?;
+        memory::write_u64(
+            object + DRIVER_UNLOAD,
+            functions::address_of("FxDriver::Unload"),
+        )?;
+    }
     memory::write_optional(call.arg(4), &handle.to_le_bytes()).and(SUCCESS)
 }
 
-async fn unload(host: &Host, _: &Call<'_>) -> Step<u64> {
-    let handle = host.state().wdf.driver.unwrap_or_default();
+async fn unload(host: &Host, call: &Call<'_>) -> Step<u64> {
+    let service = host.state().service_of_object(call.arg(0))?;
+    unload_service(host, service).await
+}
+
+async fn unload_miniport(host: &Host, call: &Call<'_>) -> Step<u64> {
+    let is_miniport = host.state().wdf.get::<Driver>(call.arg(0))?.is_miniport;
+    ensure!(is_miniport, Sequence, "the driver is no miniport");
+    let service = host.state().wdf_caller(call);
+    unload_service(host, service).await
+}
+
+async fn unload_service(host: &Host, service: usize) -> Step<u64> {
+    let handle = host.state().driver(service)?.handle.unwrap_or_default();
     let callback = host.state().wdf.get::<Driver>(handle)?.unload;
     host.call_optional("EvtDriverUnload", callback, &[handle])
         .await?;
-    delete_driver(host).await.and(SUCCESS)
+    delete_driver(host, service).await.and(SUCCESS)
 }
 
-async fn delete_driver(host: &Host) -> Step<()> {
-    let Some(handle) = host.state().wdf.driver else {
+async fn delete_driver(host: &Host, service: usize) -> Step<()> {
+    let Some(handle) = host.state().driver(service)?.handle else {
         return Ok(());
     };
-    host.state().check_object_leaks()?;
+    // An object that the late device deletes is no leak but a use after free, which is told first.
+    let leaks = host.state().check_object_leaks(service);
     host.delete_object(handle).await?;
-    host.state().wdf.driver = None;
-    Ok(())
+    host.destroy_late_device(service).await?;
+    host.state().driver(service)?.handle = None;
+    leaks
 }

@@ -7,7 +7,7 @@ use super::device::Device;
 use super::object::{Attributes, Kind};
 use super::request::Request;
 use super::{Structure, Ticket};
-use crate::error::{Step, broken};
+use crate::error::{Step, broken, ensure};
 use crate::functions::{Function, SUCCESS};
 use crate::host::{Host, State};
 use crate::memory::Purpose;
@@ -19,6 +19,8 @@ const CONFIG_SIZE: usize = 40;
 const EVT_CREATE: usize = 8;
 const EVT_CLOSE: usize = 16;
 const EVT_CLEANUP: usize = 24;
+const CLASS: usize = 36;
+const CAN_BE_OPTIONAL: u32 = 0x8000_0000;
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new(
@@ -57,6 +59,8 @@ pub struct File {
     /// Created, and not yet being closed.
     open: bool,
     closes_on_removal: bool,
+    /// It stands for another driver, whose requests have no file object.
+    is_absent: bool,
     pub requests: Vec<u64>,
     /// How many threads are inside a queue's handler for it.
     pub dispatching: u32,
@@ -73,6 +77,20 @@ impl File {
 }
 
 impl State {
+    /// What `WdfRequestGetFileObject` returns for a request that came through `file`.
+    pub(super) fn file_object(&mut self, file: u64) -> Step<u64> {
+        let &mut File {
+            device, is_absent, ..
+        } = self.wdf.get(file)?;
+        let class = self.wdf.get::<Device>(device)?.files.callbacks.u32(CLASS);
+        ensure!(
+            !is_absent || class & CAN_BE_OPTIONAL != 0,
+            BugCheck,
+            "the verifier stops on a request without a file object, unless WdfFileObjectCanBeOptional"
+        );
+        Ok(if is_absent { 0 } else { file })
+    }
+
     pub fn close_on_removal(&mut self, file: u64) {
         if let Ok(file) = self.wdf.get::<File>(file) {
             file.closes_on_removal = true;
@@ -81,23 +99,27 @@ impl State {
 }
 
 impl Host {
-    /// Opens a function device, with whatever followed the device's name in the path.
+    /// Opens a function device, with whatever followed the device's name in the path. With `None`
+    /// the driver is not told.
     pub async fn open_file(
         &self,
         slot: usize,
         device: u64,
-        name: &str,
+        name: Option<&str>,
     ) -> Step<Result<u64, Status>> {
         let ticket = Arc::new(Ticket::default());
         let (file, request, create) = {
             let mut state = self.state();
             let config = state.wdf.get::<Device>(device)?.files.clone();
-            let name = state.heap.store_unicode_string(name);
+            let is_absent = name.is_none();
+            let config = if is_absent { Config::default() } else { config };
+            let name = state.heap.store_unicode_string(name.unwrap_or_default());
             let (open, closes_on_removal, requests) = (false, false, Vec::new());
             let file = File {
                 device,
                 slot,
                 name,
+                is_absent,
                 open,
                 closes_on_removal,
                 requests,

@@ -46,11 +46,7 @@ pub static FUNCTIONS: &[&[Function]] = &[
 
 #[derive(Default)]
 pub struct Framework {
-    /// The driver's `WDF_DRIVER_GLOBALS`, while it is bound.
-    pub globals: Option<u64>,
     function_table: Option<u64>,
-    /// The WDFDRIVER.
-    pub driver: Option<u64>,
     objects: FxHashMap<u64, object::Object>,
     handles_issued: u64,
     /// Running timers and when each is due.
@@ -74,7 +70,7 @@ impl Framework {
 
 /// A copy of a structure that begins with its own size.
 #[derive(Clone, Default)]
-pub struct Structure(Vec<u8>);
+pub struct Structure(pub Vec<u8>);
 
 impl Structure {
     fn read(address: u64, name: &str, size: usize) -> Step<Self> {
@@ -89,7 +85,7 @@ impl Structure {
     }
 
     /// Every field of the default structure is zero.
-    fn bytes<const N: usize>(&self, offset: usize) -> [u8; N] {
+    pub fn bytes<const N: usize>(&self, offset: usize) -> [u8; N] {
         self.0
             .get(offset..)
             .and_then(|rest| rest.first_chunk().copied())
@@ -100,7 +96,7 @@ impl Structure {
         u64::from_le_bytes(self.bytes(offset))
     }
 
-    fn u32(&self, offset: usize) -> u32 {
+    pub fn u32(&self, offset: usize) -> u32 {
         u32::from_le_bytes(self.bytes(offset))
     }
 
@@ -109,7 +105,7 @@ impl Structure {
     }
 
     /// Fails if the driver has set one of these pointers, which the host would ignore.
-    fn refuse(&self, fields: &[(usize, &str)]) -> Step<()> {
+    pub fn refuse(&self, fields: &[(usize, &str)]) -> Step<()> {
         for (offset, name) in fields {
             ensure!(
                 self.pointer(*offset) == 0,

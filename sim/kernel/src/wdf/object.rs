@@ -217,8 +217,9 @@ impl State {
         attributes: u64,
     ) -> Step<u64> {
         let attributes = Attributes::read(attributes)?;
-        let may_leak = attributes.parent().is_none() && !self.loader_busy;
-        let parent = attributes.parent().or(self.wdf.driver);
+        let service = self.wdf_caller(call);
+        let may_leak = attributes.parent().is_none() && !self.services[service].loader_busy;
+        let parent = attributes.parent().or(self.driver(service)?.handle);
         ensure!(
             parent.is_some(),
             Sequence,
@@ -229,12 +230,13 @@ impl State {
         Ok(handle)
     }
 
-    pub(super) fn check_object_leaks(&self) -> Step<()> {
+    pub(super) fn check_object_leaks(&self, service: usize) -> Step<()> {
         let leaks = self
             .wdf
             .objects
             .values()
-            .filter_map(|o| Some((o.name, o.origin.as_ref()?)));
+            .filter_map(|o| Some((o.name, o.origin.as_ref()?)))
+            .filter(|(_, origin)| origin.service() == service);
         match leaks.min_by_key(|&(name, _)| name) {
             Some((name, origin)) => {
                 Err(self.blame(broken!(Leak, "a {name} was never deleted"), origin))
@@ -267,18 +269,40 @@ impl Host {
         let mut doomed = Vec::new();
         self.clean_up(handle, &mut doomed).await?;
         for handle in doomed {
-            let destroy = self
-                .state()
-                .wdf
-                .object(handle)?
-                .attributes
-                .0
-                .pointer(EVT_DESTROY);
-            self.call_optional("EvtDestroyCallback", destroy, &[handle])
-                .await?;
-            self.state().forget_object(handle)?;
+            self.destroy(handle).await?;
         }
         Ok(())
+    }
+
+    /// Deletes a device that has had children, but leaves its destruction to
+    /// [`Self::destroy_late_device`]. A child references its parent until its own destructor, which
+    /// the framework may run on a worker thread while the driver unloads.
+    pub async fn delete_parent_device(&self, service: usize, device: u64) -> Step<()> {
+        let mut doomed = Vec::new();
+        self.clean_up(device, &mut doomed).await?;
+        for handle in doomed.into_iter().filter(|&handle| handle != device) {
+            self.destroy(handle).await?;
+        }
+        let earlier = self.state().driver(service)?.late_device.replace(device);
+        match earlier {
+            Some(earlier) => self.destroy(earlier).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn destroy_late_device(&self, service: usize) -> Step<()> {
+        let device = self.state().driver(service)?.late_device.take();
+        match device {
+            Some(device) => self.destroy(device).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn destroy(&self, handle: u64) -> Step<()> {
+        let destroy = (self.state().wdf.object(handle)?.attributes.0).pointer(EVT_DESTROY);
+        self.call_optional("EvtDestroyCallback", destroy, &[handle])
+            .await?;
+        self.state().forget_object(handle)
     }
 
     fn clean_up<'a>(&'a self, handle: u64, doomed: &'a mut Vec<u64>) -> Boxed<'a, ()> {

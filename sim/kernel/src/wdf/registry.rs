@@ -5,6 +5,7 @@ use super::object::Kind;
 use crate::error::{Step, ensure};
 use crate::functions::{Call, Function, SUCCESS, blocking, status};
 use crate::host::{Host, State};
+use crate::pnp::PCI_SERVICE;
 use crate::{Irql, RegistryKey, Status, memory};
 
 /// `KEY_READ` and `GENERIC_READ`. Driver isolation makes `Parameters` read-only.
@@ -34,7 +35,11 @@ impl Kind for Key {
 
 fn open(state: &mut State, call: &Call) -> Step<u64> {
     state.wdf.get::<Driver>(call.arg(0))?;
-    open_key(state, call, RegistryKey::Parameters, 1)
+    let key = match state.wdf_caller(call) {
+        PCI_SERVICE => RegistryKey::Parameters,
+        _ => RegistryKey::ChildParameters,
+    };
+    open_key(state, call, key, 1)
 }
 
 fn open_path(state: &mut State, call: &Call) -> Step<u64> {

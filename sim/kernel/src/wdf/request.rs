@@ -48,7 +48,8 @@ pub const FUNCTIONS: &[Function] = &[
     )
     .wdf(270),
     Function::new("WdfRequestGetFileObject", Irql::DISPATCH, |state, call| {
-        Ok(state.owned_request(call.arg(0))?.file)
+        let file = state.owned_request(call.arg(0))?.file;
+        state.file_object(file)
     })
     .wdf(277),
 ];

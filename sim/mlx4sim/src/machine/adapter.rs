@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use ib_mad::Mad;
+use mlx4_abi::bus::IPOIB_HARDWARE_ID;
 use mlx4_card::{Activity, Card, CommandFault, Event, Host, Packet, PortStatus};
 use mlx4_fabric::{Cables, Fabric};
-use mlx4_kernel::{DeviceId, DeviceState, Kernel, PnpEvent, Result};
+use mlx4_kernel::{DeviceId, DeviceState, Kernel, Nic, PnpEvent, Result};
 
 use super::{
     CallError, ChildDriver, Program, Sent,
@@ -81,6 +82,12 @@ impl Adapter {
     /// Queries the bus interface of a port's child device, as its driver would.
     pub fn child_driver(&self, port: u8) -> Result<ChildDriver> {
         ChildDriver::attach(self, port)
+    }
+
+    /// A port's IPoIB network adapter. Panics unless the machine was built with the miniport.
+    pub fn nic(&self, port: u8) -> Nic {
+        let child = (self.kernel).child_device(self.id, IPOIB_HARDWARE_ID, &port.to_string());
+        self.kernel.nic(child.expect("mlx4_ipoib.sys is installed"))
     }
 
     /// Calls the card model directly. `action` must not call the machine.

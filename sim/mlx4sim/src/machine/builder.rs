@@ -1,11 +1,12 @@
 //! Chooses what a [`Machine`] is made of.
 
 use ib_topology::Node;
+use mlx4_abi::bus::IPOIB_HARDWARE_ID;
 use mlx4_card::Profile;
 use mlx4_kernel::{Clock, Image, Kernel, RegistryValue, Result, SlotConfig};
 
 use super::{Adapter, Machine, slot::Slot};
-use crate::built_driver;
+use crate::{built_driver, built_ipoib};
 
 /// The distance between the node GUIDs of neighbouring adapters.
 const GUID_STEP: u64 = 0x10;
@@ -15,6 +16,7 @@ const GUID_STEP: u64 = 0x10;
 #[must_use]
 pub struct Builder {
     image: Option<Image>,
+    ipoib: Option<Result<Image>>,
     kernel: mlx4_kernel::Config,
     card: mlx4_card::Config,
     slot: SlotConfig,
@@ -27,6 +29,7 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             image: None,
+            ipoib: None,
             kernel: mlx4_kernel::Config::default(),
             card: mlx4_card::Config::default(),
             slot: SlotConfig::default(),
@@ -41,6 +44,18 @@ impl Builder {
     /// Loads this driver instead of the built one.
     pub fn image(mut self, image: &Image) -> Self {
         self.image = Some(image.clone());
+        self
+    }
+
+    /// Also installs the built `mlx4_ipoib.sys`. See [`Adapter::nic`].
+    pub fn ipoib(mut self) -> Self {
+        self.ipoib = Some(built_ipoib());
+        self
+    }
+
+    /// Also installs this build of `mlx4_ipoib.sys`.
+    pub fn ipoib_image(mut self, image: &Image) -> Self {
+        self.ipoib = Some(Ok(image.clone()));
         self
     }
 
@@ -114,6 +129,9 @@ impl Builder {
     pub fn build(self) -> Result<Machine> {
         let image = self.image.map_or_else(built_driver, Ok)?;
         let kernel = Kernel::new(&image, self.kernel)?;
+        if let Some(ipoib) = self.ipoib {
+            kernel.install("mlx4_ipoib", IPOIB_HARDWARE_ID, &ipoib?)?;
+        }
         let plug_in = |number| {
             let guid = self.card.node_guid + GUID_STEP * number as u64;
             let card = self.card.clone().with_guid(guid);
