@@ -24,6 +24,8 @@ pub enum Stage {
     Format,
     /// clippy on every crate and target, rustdoc, ruff, mypy and actionlint
     Lint,
+    /// Misuse of the kmdf crate that must not compile
+    CompileFail,
     /// Unit, property, loom and end-to-end tests, on the built package
     Tests,
     /// Linux's driver against the card model
@@ -61,6 +63,7 @@ impl Stage {
         match self {
             Self::Format => format(),
             Self::Lint => lint(),
+            Self::CompileFail => DriverBuild::prepare(None)?.compile_fail(),
             Self::Tests => {
                 build::all(Flavor::Release, None)?;
                 cargo().args(["test", "--no-fail-fast"]).run()

@@ -1,4 +1,4 @@
-//! Runs cargo on the driver crate, in the environment that windows-drivers-rs expects.
+//! Runs cargo on the driver crates, in the environment that windows-drivers-rs expects.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::kit::Kit;
-use super::staging;
+use super::staging::{self, DRIVERS, TEST_DRIVER};
 use super::wdk_headers::WdkHeaders;
+use super::{compile_fail, sample};
 use crate::process::Run;
 use crate::setup::rust::WINDOWS;
 use crate::setup::{self, Toolset};
@@ -25,6 +26,10 @@ pub struct DriverBuild {
 pub struct Linked {
     pub image: PathBuf,
     pub symbols: PathBuf,
+    /// The template of its INF.
+    pub inf: PathBuf,
+    /// Its place in the package.
+    pub folder: &'static str,
 }
 
 impl DriverBuild {
@@ -52,18 +57,53 @@ impl DriverBuild {
         Ok(build)
     }
 
-    /// Compiles and links the driver.
-    pub fn link(&self) -> Result<Linked> {
-        self.cargo("build")?.run()?;
-        Ok(Linked {
-            image: self.output().join("mlx4_bus.dll"),
-            symbols: self.output().join("mlx4_bus.pdb"),
-        })
+    /// Compiles and links the drivers, and returns those that belong in the package.
+    pub fn link(&self) -> Result<Vec<Linked>> {
+        self.cargo("build")?.arg("--workspace").run()?;
+        sample::build(&self.kit, &self.output())?;
+        let built = |name: &str, extension| self.output().join(name).with_extension(extension);
+        for (from, to) in [("dll", "sys"), ("pdb", "pdb")] {
+            let copy = paths::target().join("test-drivers").join(TEST_DRIVER);
+            files::copy(&built(TEST_DRIVER, from), &copy.with_extension(to))?;
+        }
+        let linked = |name, inf_folder, folder| Linked {
+            image: built(name, "dll"),
+            symbols: built(name, "pdb"),
+            inf: paths::root()
+                .join(inf_folder)
+                .join(name)
+                .with_extension("inx"),
+            folder,
+        };
+        let drivers = DRIVERS.into_iter().map(|name| linked(name, "inf", ""));
+        Ok(drivers
+            .chain([linked(sample::NAME, "samples", "samples")])
+            .collect())
     }
 
-    /// Lints the driver, with warnings denied.
+    /// Lints the drivers, with warnings denied.
     pub fn clippy(&self) -> Result<()> {
-        self.cargo("clippy")?.args(["--", "-Dwarnings"]).run()
+        self.cargo("clippy")?
+            .args(["--workspace", "--", "-Dwarnings"])
+            .run()
+    }
+
+    /// Checks that the compiler refuses each misuse of the `kmdf` crate, for the right reason.
+    pub fn compile_fail(&self) -> Result<()> {
+        const NAME: &str = "compile_fail.rs";
+        let options = [
+            "--workspace",
+            "--features=compile-fail",
+            "--message-format=short",
+            "--color=never",
+        ];
+        let output = self.cargo("build")?.args(options).output()?;
+        let source = paths::root().join(format!("tests/{TEST_DRIVER}/src/{NAME}"));
+        compile_fail::compare(
+            NAME,
+            &files::read_text(source)?,
+            &String::from_utf8_lossy(&output.stderr),
+        )
     }
 
     fn output(&self) -> PathBuf {
@@ -75,7 +115,7 @@ impl DriverBuild {
         let flags = ["-Clink-arg=/Brepro".to_owned()];
         let mut cargo = super::cargo(subcommand, &flags)?;
         cargo
-            .args(["--package", "mlx4_bus", "--profile", "driver"])
+            .args(["--profile", "driver"])
             .current_dir(&self.folder)
             .env("CARGO_TARGET_DIR", self.folder.join("target"))
             .env("WDKContentRoot", &self.kit.root)
@@ -113,8 +153,10 @@ impl DriverBuild {
             }
         }
         if self.kit.libraries_changed {
-            for fingerprint in entries(self.output().join(".fingerprint"), "mlx4_bus-") {
-                files::remove(&fingerprint)?;
+            for driver in DRIVERS.into_iter().chain([TEST_DRIVER]) {
+                for fingerprint in entries(self.output().join(".fingerprint"), driver) {
+                    files::remove(&fingerprint)?;
+                }
             }
         }
         Ok(())

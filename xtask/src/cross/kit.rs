@@ -18,6 +18,8 @@ pub struct Kit {
     pub root: PathBuf,
     /// What clang needs to read the headers, quoted for a shell.
     pub clang_flags: String,
+    /// The folders in which a C driver finds its headers.
+    pub c_headers: Vec<PathBuf>,
     pub headers_changed: bool,
     pub libraries_changed: bool,
 }
@@ -28,6 +30,11 @@ pub const EMPTY_LIBRARY: &str = "!<arch>\n";
 /// The committed part of the kit.
 pub fn sources() -> PathBuf {
     paths::root().join("xtask/kit")
+}
+
+/// Where the kit at `root` keeps its libraries.
+pub fn libraries(root: &Path) -> PathBuf {
+    root.join("Lib").join(VERSION).join("km/x64")
 }
 
 impl Kit {
@@ -43,7 +50,8 @@ impl Kit {
                 &include.join("wdf"),
                 &root.join("Include/wdf/kmdf").join(KMDF_VERSION),
             )?;
-        Self::finish(root, &mingw_flags()?, headers_changed)
+        let c_headers = vec![sources().join("c"), include.join("km"), include.join("wdf")];
+        Self::finish(root, &mingw_flags()?, c_headers, headers_changed)
     }
 
     /// Microsoft's headers, with our libraries.
@@ -53,22 +61,29 @@ impl Kit {
         files::link(&headers.nt, &nt)?;
         files::link(&headers.wdf, &wdf)?;
         let overlay = root.join("overlay.json");
-        let names = case_insensitive_overlay(&[nt.join("km"), nt.join("shared"), wdf])?;
+        let c_headers = vec![nt.join("km"), nt.join("shared"), wdf];
+        let names = case_insensitive_overlay(&c_headers)?;
         let headers_changed = files::update(&overlay, names)?;
         let flags = [
             format!("-ivfsoverlay{}", overlay.display()),
             // Cargo watches these flags, so naming the kit here makes it notice another one.
             format!("-I{}", headers.nt.join("km/crt").display()),
         ];
-        Self::finish(root, &flags, headers_changed)
+        Self::finish(root, &flags, c_headers, headers_changed)
     }
 
-    fn finish(root: PathBuf, flags: &[String], headers_changed: bool) -> Result<Self> {
+    fn finish(
+        root: PathBuf,
+        flags: &[String],
+        c_headers: Vec<PathBuf>,
+        headers_changed: bool,
+    ) -> Result<Self> {
         let clang_flags = flags.iter().map(quote).collect::<Vec<_>>().join(" ");
         // For `clang @FILE`: the tests compile against the headers as bindgen saw them.
         files::update(&root.join("clang-flags"), &clang_flags)?;
         Ok(Self {
             clang_flags,
+            c_headers,
             headers_changed,
             libraries_changed: build_libraries(&root)?,
             root,
@@ -110,7 +125,7 @@ fn build_libraries(root: &Path) -> Result<bool> {
     files::fill_once(&root.join("Lib"), &recipe?, || {
         // The linker searches both folders, so one can hold everything.
         files::create_folder(root.join("Lib/wdf/kmdf/x64").join(KMDF_VERSION))?;
-        let folder = root.join("Lib").join(VERSION).join("km/x64");
+        let folder = libraries(root);
         let output = |source: &Path, extension| -> Result<PathBuf> {
             Ok(folder
                 .join(source.file_name().context("no file name")?)

@@ -1,8 +1,10 @@
 //! Builds for Windows on Linux.
 
+mod compile_fail;
 mod driver;
 mod kit;
 mod program;
+mod sample;
 mod staging;
 mod wdk_build;
 mod wdk_headers;

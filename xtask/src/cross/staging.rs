@@ -1,4 +1,4 @@
-//! The workspace in which the driver is built on Linux: links to the real sources, under a root
+//! The workspace in which the drivers are built on Linux: links to the real sources, under a root
 //! manifest that swaps in the patched `wdk-build`. The committed manifests and lock file name
 //! only the stock crates, and stay as Windows needs them.
 
@@ -10,10 +10,18 @@ use toml::{Table, toml};
 use super::wdk_build;
 use crate::{files, paths};
 
+/// The drivers that are packaged.
+pub const DRIVERS: [&str; 1] = ["mlx4_bus"];
+/// The driver that only the tests load, which is in `tests/`.
+pub const TEST_DRIVER: &str = "careless";
+
 /// Brings `folder` up to date with the checkout.
 pub fn prepare(folder: &Path) -> Result<()> {
     let root = paths::root();
-    for sources in ["mlx4_bus", "crates", "sim", "tools"] {
+    for sources in DRIVERS
+        .into_iter()
+        .chain(["crates", "sim", "tests", "tools"])
+    {
         files::link(&root.join(sources), &folder.join(sources))?;
     }
 
@@ -23,7 +31,11 @@ pub fn prepare(folder: &Path) -> Result<()> {
         .and_then(|value| value.as_table_mut());
     let workspace = workspace.context("Cargo.toml has no [workspace]")?;
     workspace.remove("default-members");
-    workspace.extend(toml! { members = ["mlx4_bus"] });
+    let members = DRIVERS
+        .map(String::from)
+        .into_iter()
+        .chain([format!("tests/{TEST_DRIVER}")]);
+    workspace.insert("members".into(), members.collect::<Vec<_>>().into());
     // It names packages that are not members here, which cargo warns about.
     if let Some(profiles) = manifest
         .get_mut("profile")

@@ -29,16 +29,16 @@ const MEMBER_OS: &str = "2:10.0";
 type Der = Vec<u8>;
 
 /// A file of the package.
-pub struct Member {
-    name: &'static str,
+pub struct Member<'a> {
+    name: &'a str,
     is_image: bool,
     sha1: Vec<u8>,
     sha256: Vec<u8>,
 }
 
-impl Member {
+impl<'a> Member<'a> {
     /// A file that is hashed whole.
-    pub fn flat(name: &'static str, contents: &[u8]) -> Self {
+    pub fn flat(name: &'a str, contents: &[u8]) -> Self {
         Self {
             name,
             is_image: false,
@@ -48,7 +48,7 @@ impl Member {
     }
 
     /// A signed 64-bit image, which is hashed without the parts that signing changes.
-    pub fn image(name: &'static str, contents: &[u8]) -> Result<Self> {
+    pub fn image(name: &'a str, contents: &[u8]) -> Result<Self> {
         let covered = authenticode_bytes(contents)
             .with_context(|| format!("{name} is not a signed image"))?;
         Ok(Self {

@@ -26,7 +26,8 @@ pub fn stamp(template: &str, time: Timestamp) -> Result<String> {
 
 /// The devices that an INF installs on.
 pub fn hardware_ids(inf: &str) -> Vec<&str> {
-    inf.split_whitespace()
-        .filter(|word| word.starts_with(r"PCI\"))
-        .collect()
+    // A model's line is `%Description% = Section, ID...`, and only an ID has a backslash.
+    let models = inf.lines().filter(|line| line.starts_with('%'));
+    let fields = models.flat_map(|line| line.split(',').skip(1).map(str::trim));
+    fields.filter(|field| field.contains('\\')).collect()
 }

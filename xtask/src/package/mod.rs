@@ -5,9 +5,10 @@ mod catalog;
 mod inf;
 mod signer;
 
+use std::ffi::OsStr;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
@@ -18,31 +19,40 @@ use crate::process::status;
 use crate::setup::{self, Toolset};
 use crate::{files, paths};
 
-const IMAGE: &str = "mlx4_bus.sys";
-const SYMBOLS: &str = "mlx4_bus.pdb";
-const INF: &str = "mlx4_bus.inf";
-const CATALOG: &str = "mlx4_bus.cat";
 const CERTIFICATE: &str = "mlx4_bus.cer";
 
-/// Puts the signed driver, its INF and catalog, the scripts and the presets in the package.
-pub fn assemble(driver: &Linked) -> Result<()> {
+/// Puts the signed drivers, their INFs and catalogs, the scripts and the presets in the package.
+pub fn assemble(drivers: &[Linked]) -> Result<()> {
     setup::ensure(&[Toolset::Signing])?;
     let (root, package) = (paths::root(), paths::package());
-    let template = files::read_text(root.join("inf/mlx4_bus.inx"))?;
 
     // Signing makes a new certificate, so it is repeated only when there is something new to sign.
     let signed = paths::target().join("signed");
-    let image = Sha256::digest(files::read(&driver.image)?);
-    files::fill_once(&signed, &format!("{image:?}\n{template}"), || {
-        sign(driver, &template, &signed)
-    })?;
-    for name in [IMAGE, SYMBOLS, INF, CATALOG, CERTIFICATE] {
-        files::copy(&signed.join(name), &package.join(name))?;
+    let mut inputs = Sha256::new();
+    for driver in drivers {
+        inputs.update(files::read(&driver.image)?);
+        inputs.update(files::read(&driver.inf)?);
     }
+    files::fill_once(&signed, &format!("{:x}", inputs.finalize()), || {
+        let now = Timestamp::now();
+        let signer = Signer::create(&signed.join(CERTIFICATE), now)?;
+        (drivers.iter())
+            .try_for_each(|driver| sign(driver, &signer, now, &signed.join(driver.folder)))
+    })?;
+    for driver in drivers {
+        for extension in ["sys", "pdb", "inf", "cat"] {
+            let file = Path::new(driver.folder)
+                .join(name(driver)?)
+                .with_extension(extension);
+            files::copy(&signed.join(&file), &package.join(&file))?;
+        }
+    }
+    files::copy(&signed.join(CERTIFICATE), &package.join(CERTIFICATE))?;
 
     for (source, extension, destination) in [
         ("inf", "ps1", ""),
         ("inf/setup", "ps1", "setup"),
+        ("samples", "c", "samples"),
         ("registry", "reg", "registry"),
     ] {
         let source = root.join(source);
@@ -58,26 +68,33 @@ pub fn assemble(driver: &Linked) -> Result<()> {
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         files::copy(&root.join(licence), &package.join(licence))?;
     }
-    status("Packaged", package.join(IMAGE).display());
+    status("Packaged", package.display());
     Ok(())
 }
 
-fn sign(driver: &Linked, template: &str, folder: &Path) -> Result<()> {
-    let now = Timestamp::now();
-    let inf = windows_lines(&inf::stamp(template, now)?);
-    files::update(&folder.join(INF), &inf)?;
-    files::copy(&driver.symbols, &folder.join(SYMBOLS))?;
+/// What a driver's files are called, before their extensions.
+fn name(driver: &Linked) -> Result<&str> {
+    let stem = driver.image.file_stem().and_then(OsStr::to_str);
+    stem.context("a driver's image has no name")
+}
 
-    let signer = Signer::create(&folder.join(CERTIFICATE), now)?;
-    signer.sign(&files::read(&driver.image)?, &folder.join(IMAGE))?;
+fn sign(driver: &Linked, signer: &Signer, now: Timestamp, folder: &Path) -> Result<()> {
+    let name = name(driver)?;
+    let [image, symbols, inf, catalog] =
+        ["sys", "pdb", "inf", "cat"].map(|extension| format!("{name}.{extension}"));
+    let text = windows_lines(&inf::stamp(&files::read_text(&driver.inf)?, now)?);
+    files::update(&folder.join(&inf), &text)?;
+    files::copy(&driver.symbols, &folder.join(&symbols))?;
+
+    signer.sign(&files::read(&driver.image)?, &folder.join(&image))?;
     let members = [
-        Member::image(IMAGE, &files::read(folder.join(IMAGE))?)?,
-        Member::flat(INF, inf.as_bytes()),
-        Member::flat(SYMBOLS, &files::read(&driver.symbols)?),
+        Member::image(&image, &files::read(folder.join(&image))?)?,
+        Member::flat(&inf, text.as_bytes()),
+        Member::flat(&symbols, &files::read(&driver.symbols)?),
     ];
     signer.sign(
-        &catalog::encode(&members, &inf::hardware_ids(&inf), now),
-        &folder.join(CATALOG),
+        &catalog::encode(&members, &inf::hardware_ids(&text), now),
+        &folder.join(catalog),
     )
 }
 

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use wdk_sys::{
     NTSTATUS, PCUNICODE_STRING, PDRIVER_OBJECT, PWDFDEVICE_INIT, STATUS_INVALID_DEVICE_STATE,
-    WDF_NO_OBJECT_ATTRIBUTES, WDFDRIVER,
+    WDF_DRIVER_CONFIG, WDF_NO_OBJECT_ATTRIBUTES, WDFDRIVER,
 };
 
 use super::init::DeviceInit;
@@ -64,27 +64,14 @@ pub unsafe fn enter<T: Driver>(
     object: PDRIVER_OBJECT,
     registry_path: PCUNICODE_STRING,
 ) -> NTSTATUS {
-    let mut config = sized!(WDF_DRIVER_CONFIG {
+    let config = sized!(WDF_DRIVER_CONFIG {
         EvtDriverDeviceAdd: Some(add_device::<T>),
         EvtDriverUnload: Some(unload::<T>),
         DriverPoolTag: u32::from_le_bytes(T::POOL_TAG),
     });
-    let mut handle = null_mut();
     // SAFETY: these are the arguments and the IRQL of `DriverEntry`.
-    let (passive, created) = unsafe {
-        let created = try_wdf!(
-            WdfDriverCreate,
-            object,
-            registry_path,
-            WDF_NO_OBJECT_ATTRIBUTES,
-            &raw mut config,
-            &raw mut handle,
-        );
-        (Passive::assume(), created)
-    };
+    let (passive, created) = unsafe { (Passive::assume(), create(object, registry_path, config)) };
     let loaded = created.and_then(|()| {
-        HANDLE.store(handle.cast(), Release);
-        image::LOADED.open();
         let mut state = boxed(None)?;
         *state = Some(T::load(&passive, DriverObject(object))?);
         STATE.store(Box::into_raw(state).cast(), Release);
@@ -94,6 +81,30 @@ pub unsafe fn enter<T: Driver>(
         T::load_failed(&passive, DriverObject(object), error);
         image::LOADED.close(&passive);
     }))
+}
+
+/// # Safety
+/// As for [`enter`]. The callbacks in `config` fit the driver.
+pub(super) unsafe fn create(
+    object: PDRIVER_OBJECT,
+    registry_path: PCUNICODE_STRING,
+    mut config: WDF_DRIVER_CONFIG,
+) -> Result {
+    let mut handle = null_mut();
+    // SAFETY: the caller passes on the arguments of `DriverEntry`.
+    unsafe {
+        try_wdf!(
+            WdfDriverCreate,
+            object,
+            registry_path,
+            WDF_NO_OBJECT_ATTRIBUTES,
+            &raw mut config,
+            &raw mut handle,
+        )
+    }?;
+    HANDLE.store(handle.cast(), Release);
+    image::LOADED.open();
+    Ok(())
 }
 
 unsafe extern "C" fn add_device<T: Driver>(_: WDFDRIVER, init: PWDFDEVICE_INIT) -> NTSTATUS {

@@ -38,6 +38,7 @@ pub mod driver;
 pub mod file;
 pub mod init;
 mod interrupt;
+pub mod miniport;
 pub mod mmio;
 mod object;
 pub mod pci;

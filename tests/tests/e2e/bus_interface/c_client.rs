@@ -1,4 +1,4 @@
-//! The generated headers and the example client, compiled for Windows.
+//! The generated headers, compiled for Windows.
 
 use std::fmt::Write;
 use std::mem::offset_of;
@@ -22,11 +22,6 @@ fn compile(language: &str, source: &std::path::Path) {
     clang.args(["-Wall", "-Wextra", "-Werror", "-x", language, "-I"]);
     clang.arg(checkout("crates/mlx4-abi/include")).arg(source);
     assert_eq!(finish(clang).success().stderr, "");
-}
-
-#[test]
-fn the_example_client_compiles() {
-    compile("c", &checkout("crates/mlx4-abi/examples/read_counters.c"));
 }
 
 #[test]

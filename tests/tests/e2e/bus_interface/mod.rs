@@ -4,6 +4,7 @@ mod c_client;
 mod life_cycle;
 mod port;
 mod post;
+mod sample;
 
 use ib_mad::{Mad, class};
 use mlx4_abi::bus::{Completion, SEND_SIGNALED, Segment};

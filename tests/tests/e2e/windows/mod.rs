@@ -2,8 +2,11 @@
 
 mod crash_support;
 mod devfund;
+mod failed_starts;
 mod g_stat;
+mod inert_device;
 mod kernel_host;
 mod load;
 mod settings;
 mod shared_printer;
+mod wrappers;
