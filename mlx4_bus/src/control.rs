@@ -1,5 +1,6 @@
 //! The device interface: open handles, and their requests from arrival to completion.
 
+use kmdf::nt::image::ImageId;
 use kmdf::wdf::device::Device;
 use kmdf::wdf::file::FileObject;
 use kmdf::wdf::request::Request;
@@ -36,6 +37,7 @@ pub struct OpenHandle {
 /// What programs reach.
 pub struct Control {
     pub adapter: Arc<Adapter>,
+    pub image: ImageId,
     pub slot: Arc<SlotClaim>,
     pub requests: Requests<OpenHandle>,
 }
@@ -90,6 +92,7 @@ impl Control {
             .buffered()
             .map_err(|error| Error(error.status.cast_unsigned()))?;
         let host = &Caller {
+            image: self.image,
             slot: &self.slot,
             waker: &handle.waker,
         };
@@ -110,6 +113,7 @@ impl Control {
 
 /// The Windows side of one request.
 struct Caller<'a> {
+    image: ImageId,
     slot: &'a SlotClaim,
     waker: &'a Arc<Waker>,
 }
@@ -119,6 +123,7 @@ impl ioctl::Host for Caller<'_> {
         status.slot = self.slot.held().map_or(Status::NO_SLOT, |slot| slot as u8);
         status.stat_flags = self.slot.flags().bits();
         status.registry_flags = settings::stat_flags().bits();
+        (status.image_time_stamp, status.image_size) = (self.image.time_stamp, self.image.size);
     }
 
     fn set_flags(&self, flags: u32) {

@@ -110,6 +110,7 @@ impl DeviceContext {
             totals: AtomicPtr::new(ptr::from_ref(&*adapter.monitor().totals).cast_mut()),
             control: Control {
                 adapter: adapter.clone(),
+                image: services.driver.image_id(),
                 slot: sink.slot.clone(),
                 requests,
             },

@@ -46,7 +46,9 @@ struct DumpedRing(Arc<Adapter>);
 
 impl DumpSource for DumpedRing {
     fn prepare(&self) -> &[AtomicU64] {
-        self.0.monitor().tracer.ring_memory()
+        let tracer = &self.0.monitor().tracer;
+        tracer.mask_keys();
+        tracer.ring_memory()
     }
 }
 

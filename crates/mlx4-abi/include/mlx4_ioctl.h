@@ -159,6 +159,10 @@ typedef struct MLX4_AdapterStatus {
     unsigned int revision;
     // Zero.
     unsigned int reserved;
+    // The `TimeDateStamp` of the driver's image in memory.
+    unsigned int image_time_stamp;
+    // Its `SizeOfImage`. The two tell one build from another.
+    unsigned int image_size;
 } MLX4_AdapterStatus;
 // Not started, or powered down.
 #define MLX4_AdapterStatus_STOPPED 0

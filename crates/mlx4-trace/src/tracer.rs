@@ -295,6 +295,21 @@ impl Tracer {
         self.ring.memory()
     }
 
+    /// Masks the management keys in the ring itself, but for records made with `ShowKeys`. It is for a
+    /// crash dump: no producer may be running, and it neither allocates nor locks.
+    pub fn mask_keys(&self) {
+        let cells = self.ring.memory().get(crate::ring::header::WORDS..);
+        for cell in cells.unwrap_or_default().as_chunks::<RECORD_WORDS>().0 {
+            let words: [u64; RECORD_WORDS] = cell.each_ref().map(|word| word.load(Relaxed));
+            let mut record: Record = zerocopy::transmute!(words);
+            if record.keys() == ib_mad::Keys::Masked {
+                record.mask_keys();
+                let words: [u64; RECORD_WORDS] = zerocopy::transmute!(record);
+                store(cell, words.into_iter());
+            }
+        }
+    }
+
     /// Asks the printer to list the ring's last records, whatever the flags,
     /// after a fatal error. Wake the printer afterwards.
     pub fn request_report(&self) {

@@ -1,5 +1,6 @@
 //! Typed IOCTLs on an open adapter.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ pub type Listing<R> = (<R as Request>::Reply, Vec<<R as Request>::Item>);
 pub struct Device {
     /// The adapter's number.
     pub number: u32,
+    /// The path of its device interface, on Windows.
+    pub path: Option<PathBuf>,
     transport: Box<dyn Transport>,
     /// The output that the next waiting message needs, if the last reply said so.
     pub(crate) needed: AtomicUsize,
@@ -31,6 +34,7 @@ impl Device {
     pub fn new(number: u32, transport: Box<dyn Transport>) -> Self {
         Self {
             number,
+            path: None,
             transport,
             needed: AtomicUsize::new(0),
         }

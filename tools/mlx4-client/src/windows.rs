@@ -67,7 +67,9 @@ impl Driver {
     pub fn open(&self, adapter: u32) -> Result<Device> {
         let paths = interface_paths()?;
         let path = paths.get(adapter as usize).ok_or(ioctl::Error::NO_DEVICE)?;
-        Ok(Device::new(adapter, Box::new(Handle::open(path)?)))
+        let mut device = Device::new(adapter, Box::new(Handle::open(path)?));
+        device.path = Some(path.clone());
+        Ok(device)
     }
 
     /// Stores a DWORD under the service's `Parameters` key.

@@ -28,6 +28,9 @@ pub struct AdapterView {
     node_guid: String,
     interrupt: &'static str,
     driver_version: String,
+    /// The running image, as a symbol server names it.
+    image: String,
+    path: Option<String>,
     stat_flags: u32,
     registry_stat_flags: u32,
     readers: u32,
@@ -97,6 +100,8 @@ impl AdapterView {
                 "INTx"
             },
             driver_version: status.driver_version.map(|part| part.to_string()).join("."),
+            image: format!("{:08X}{:x}", status.image_time_stamp, status.image_size),
+            path: device.path.as_ref().map(|path| path.display().to_string()),
             stat_flags: status.stat_flags,
             registry_stat_flags: status.registry_flags,
             readers: status.readers,

@@ -64,6 +64,10 @@ layouts! {
         pub revision: u32,
         /// Zero.
         pub reserved: u32,
+        /// The `TimeDateStamp` of the driver's image in memory.
+        pub image_time_stamp: u32,
+        /// Its `SizeOfImage`. The two tell one build from another.
+        pub image_size: u32,
     }
 
     /// One port. The codes are those of PortInfo.

@@ -12,7 +12,7 @@ use mlx4sim::Machine;
 use super::{Bench, refusal};
 
 #[test]
-fn each_infiniband_port_has_one_raw_child() -> Result<()> {
+fn each_infiniband_port_has_two_raw_children() -> Result<()> {
     let ethernet_first = Machine::builder().card(|card| card.ports[0].ethernet = true);
     for (builder, ports) in [
         (Machine::builder(), &["1", "2"][..]),
@@ -22,18 +22,15 @@ fn each_infiniband_port_has_one_raw_child() -> Result<()> {
         let machine = builder.start()?;
         machine.adapter(0).pnp(PnpEvent::Rebalance)?;
         let children = machine.kernel().children(machine.adapter(0).id());
-        assert_eq!(
-            children
-                .iter()
-                .map(|child| &child.instance_id)
-                .collect::<Vec<_>>(),
-            ports
-        );
-        assert!(
-            children
-                .iter()
-                .all(|child| child.raw && child.hardware_ids == [HARDWARE_ID])
-        );
+        let found = children
+            .iter()
+            .map(|child| format!("{} {}", child.hardware_ids.join(","), child.instance_id));
+        let of_kind = |id| ports.iter().map(move |port| format!("{id} {port}"));
+        let expected = [HARDWARE_ID, r"MLX4_BUS\IPOIB"]
+            .into_iter()
+            .flat_map(of_kind);
+        assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+        assert!(children.iter().all(|child| child.raw));
         machine.finish()?;
     }
     Ok(())

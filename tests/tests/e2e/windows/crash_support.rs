@@ -133,11 +133,11 @@ fn the_pdb_carries_the_natvis_view() {
     );
 }
 
-/// The transaction IDs in a saved ring.
+/// The transaction IDs in a saved ring, without their agents' prefixes.
 fn tids(ring: &[u8]) -> Vec<u64> {
     let records = SavedRing::parse(ring).unwrap().records(ring);
     records
-        .map(|record| record.unwrap().mad().unwrap().tid())
+        .map(|record| record.unwrap().mad().unwrap().tid() & 0xffff_ffff)
         .collect()
 }
 
@@ -184,4 +184,22 @@ fn every_ring_is_in_a_crash_dump_until_its_adapter_is_removed() -> Result<()> {
         "a sleeping adapter has no slot, but has its ring"
     );
     Ok(machine.finish()?)
+}
+
+#[test]
+fn a_crash_dump_has_management_keys_only_with_show_keys() -> Result<()> {
+    const KEY: [u8; 8] = *b"secret!!";
+    for show_keys in [0, 1] {
+        let builder = Machine::builder().set("StatFlags", FLIGHT_RECORDER);
+        let machine = active(builder.set("ShowKeys", show_keys));
+        let mut smp = Mad::get(class::SUBN_LID_ROUTED, 0x11, 0, 7);
+        // The M_Key follows the common header.
+        smp.0[24..32].copy_from_slice(&KEY);
+        machine.adapter(0).open_port(1)?.send(9, &smp)?;
+        let (_, ring) = &machine.kernel().crash_dump()?.secondary[0];
+        assert_eq!(ring.windows(8).any(|bytes| bytes == KEY), show_keys == 1);
+        assert_eq!(tids(ring).len(), 1);
+        machine.finish()?;
+    }
+    Ok(())
 }

@@ -293,3 +293,29 @@ fn report(interrupt: &str, routine: &str, longest: Longest) {
         longest.kernel_calls
     );
 }
+
+#[test]
+fn status_names_the_running_image_as_a_symbol_server_does() -> anyhow::Result<()> {
+    let mut readobj = std::process::Command::new(mlx4_tests::tool("llvm-readobj"));
+    readobj
+        .arg("--file-headers")
+        .arg(mlx4sim::built_driver_path());
+    let headers = mlx4_tests::finish(readobj).success().stdout;
+    let field = |name| headers.split_once(name).unwrap().1.lines().next().unwrap();
+    let (_, stamp) = field("TimeDateStamp: ")
+        .trim_end_matches(')')
+        .split_once("(0x")
+        .unwrap();
+    let size: u32 = field("SizeOfImage: ").parse()?;
+
+    let machine = Machine::builder().start()?;
+    let status = mlx4_tests::Mlx4ctl::on(&machine)
+        .run("status --json")
+        .success()
+        .json("-");
+    assert_eq!(
+        status["adapters"][0]["image"],
+        format!("{stamp:0>8}{size:x}")
+    );
+    Ok(())
+}
