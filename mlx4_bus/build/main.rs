@@ -1,4 +1,4 @@
-//! Links the crate as a KMDF driver, with its resources.
+//! Links the crate as a KMDF driver, with its resources. `mlx4_ipoib` has this build script too.
 
 mod resources;
 

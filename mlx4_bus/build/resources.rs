@@ -16,6 +16,7 @@ const MESSAGES: &str = r#"
 
 /// Compiles the resources and has them linked in.
 pub fn link() -> std::io::Result<()> {
+    const FILE: &str = concat!(env!("CARGO_PKG_NAME"), ".sys");
     const ENGLISH: u16 = 0x0409;
     const VFT_DRV: u64 = 3;
     const VFT2_DRV_SYSTEM: u64 = 7;
@@ -25,8 +26,8 @@ pub fn link() -> std::io::Result<()> {
         .set_version_info(VersionInfo::FILESUBTYPE, VFT2_DRV_SYSTEM)
         .set("FileDescription", env!("CARGO_PKG_DESCRIPTION"))
         .set("CompanyName", "The mlx4_bus project")
-        .set("InternalName", "mlx4_bus.sys")
-        .set("OriginalFilename", "mlx4_bus.sys")
+        .set("InternalName", FILE)
+        .set("OriginalFilename", FILE)
         .append_rc_content(MESSAGES)
         .compile()
 }

@@ -24,6 +24,7 @@ pub mod devfund;
 mod driver;
 pub mod g_stat;
 mod ioctl_server;
+pub mod ipoib_peer;
 mod machine;
 mod network;
 pub mod packet;

@@ -11,7 +11,7 @@ use super::wdk_build;
 use crate::{files, paths};
 
 /// The drivers that are packaged.
-pub const DRIVERS: [&str; 1] = ["mlx4_bus"];
+pub const DRIVERS: [&str; 2] = ["mlx4_bus", "mlx4_ipoib"];
 /// The driver that only the tests load, which is in `tests/`.
 pub const TEST_DRIVER: &str = "careless";
 

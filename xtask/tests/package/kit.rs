@@ -28,6 +28,7 @@ pub fn real_exports(module: &str) -> BTreeSet<String> {
     let library = match module {
         "ntoskrnl.exe" => "usr/x86_64-w64-mingw32/lib/libntoskrnl.a",
         "HAL.dll" => "usr/x86_64-w64-mingw32/lib/libhal.a",
+        "NDIS.SYS" => "usr/x86_64-w64-mingw32/lib/libndis.a",
         _ => return names,
     };
     let unpacked = built("tools/root").join(library);
