@@ -4,7 +4,7 @@ use ib_wire::{Gid, Lid, PERMISSIVE_LID, QKey, Qpn, ServiceLevel, UdHeader};
 use zerocopy::IntoBytes;
 
 use crate::field::{Layout, Uint, byte, half, quad, word};
-use crate::number::{Lkey, Pdn};
+use crate::number::{Lkey, Pdn, PortNumber};
 
 /// A WQE and each of its segments are a multiple of this many bytes.
 pub const UNIT: usize = 16;
@@ -134,14 +134,78 @@ impl DataSegment {
     /// `None` for 2 GiB or more, and for a length of 0, which the card would take for 2 GiB.
     #[inline(always)]
     pub fn new(address: u64, length: u32, lkey: Lkey) -> Option<Self> {
-        let length = Uint::new(length.into()).filter(|_| length != 0)?;
-        let mut segment = Self::ZERO;
-        Some(
-            *segment
-                .set(Self::BYTE_COUNT, length)
-                .set(Self::LKEY, lkey)
-                .set(Self::ADDRESS, address),
-        )
+        let words = [length, lkey.0, (address >> 32) as u32, address as u32];
+        (1..INLINE)
+            .contains(&length)
+            .then(|| Self(zerocopy::transmute!(words.map(u32::to_be))))
+    }
+}
+
+/// Where a datagram goes, as words that are already big-endian: its address vector, then the
+/// start of its [`DatagramTarget`].
+pub type DatagramRoute = [u32; 10];
+
+impl AddressVector {
+    /// The route to `qpn` at this address. A Q_Key with bit 31 set stands for the sender's own.
+    pub fn route(&self, qpn: Qpn, qkey: QKey) -> DatagramRoute {
+        let [a, b, c, d, e, f, g, h]: [u32; 8] = zerocopy::transmute!(self.0);
+        [a, b, c, d, e, f, g, h, qpn.get().to_be(), qkey.0.to_be()]
+    }
+}
+
+/// A QP's port and protection domain, as the first word of an address vector has them.
+#[derive(Clone, Copy, Debug)]
+pub struct DatagramSource(u32);
+
+impl DatagramSource {
+    /// Bytes in the WQE of one of its sends.
+    pub const WQE_BYTES: usize = 5 * UNIT;
+
+    /// For a QP on `port` in `pd`.
+    pub fn new(port: PortNumber, pd: Pdn) -> Self {
+        let mut vector = AddressVector::ZERO;
+        vector
+            .set(AddressVector::PORT, port.get())
+            .set(AddressVector::PD, pd);
+        let [first, ..]: [u32; 8] = zerocopy::transmute!(vector.0);
+        Self(first)
+    }
+
+    /// Gives `store` each big-endian word of a send with its index, last first. The route cannot
+    /// name another port or domain.
+    #[inline(always)]
+    pub fn write_wqe(
+        self,
+        route: &DatagramRoute,
+        payload: &DataSegment,
+        owner: bool,
+        mut store: impl FnMut(usize, u32),
+    ) {
+        let mut control = DatagramControl::ZERO;
+        control
+            .set(DatagramControl::OWNER, owner)
+            .set(DatagramControl::OPCODE, SEND)
+            .set(
+                DatagramControl::SIZE,
+                Uint::of::<{ (Self::WQE_BYTES / UNIT) as u64 }>(),
+            )
+            .set(DatagramControl::COMPLETION, WITH_COMPLETION);
+        let (control, payload): (Unit, Unit) = (
+            zerocopy::transmute!(control.0),
+            zerocopy::transmute!(payload.0),
+        );
+        let [_, route @ ..] = route;
+        for (first, words) in [
+            (16, &payload[..]),
+            (14, &[0; 2]),
+            (5, route),
+            (4, &[self.0]),
+            (0, &control),
+        ] {
+            for (index, word) in words.iter().enumerate().rev() {
+                store(first + index, *word);
+            }
+        }
     }
 }
 
@@ -163,7 +227,7 @@ pub struct TooManySegments;
 /// Sixteen bytes of a WQE, as words that are already big-endian.
 pub type Unit = [u32; UNIT / 4];
 
-/// A send WQE, put together away from the ring, where the card cannot see it half done.
+/// An MLX send WQE, put together away from the ring, where the card cannot see it half done.
 #[derive(Clone, Debug)]
 pub struct SendWqe {
     units: [Unit; MAX_SEND_BYTES / UNIT],
@@ -247,33 +311,6 @@ impl SendWqe {
             .set(MlxControl::COMPLETION, WITH_COMPLETION)
             .set(MlxControl::LOOPBACK, options.loopback)
             .set(MlxControl::DESTINATION_LID, Lid(lid));
-        self.units[0] = zerocopy::transmute!(control.0);
-        Ok(())
-    }
-
-    /// Builds a UD send. A Q_Key with bit 31 set stands for the QP's own.
-    #[inline(always)]
-    pub fn build_datagram(
-        &mut self,
-        address: &AddressVector,
-        (qpn, qkey): (Qpn, QKey),
-        payload: &[DataSegment],
-        owner: bool,
-    ) -> Result<(), TooManySegments> {
-        let mut target = DatagramTarget::ZERO;
-        target
-            .set(DatagramTarget::DESTINATION_QPN, qpn)
-            .set(DatagramTarget::QKEY, qkey);
-        let [_, first, second, third, ..] = &mut self.units;
-        [*first, *second] = zerocopy::transmute!(address.0);
-        *third = zerocopy::transmute!(target.0);
-
-        let (end, mut control) = (self.put_payload(4, payload)?, DatagramControl::ZERO);
-        control
-            .set(DatagramControl::OWNER, owner)
-            .set(DatagramControl::OPCODE, SEND)
-            .set(DatagramControl::SIZE, self.end_at(end)?)
-            .set(DatagramControl::COMPLETION, WITH_COMPLETION);
         self.units[0] = zerocopy::transmute!(control.0);
         Ok(())
     }
@@ -438,9 +475,7 @@ mod tests {
     fn a_broadcast_has_the_words_of_linux_s_datagram_segment() {
         let (pd, level) = (Pdn::new(4).unwrap(), ServiceLevel::from_low_bits(0));
         let mut vector = AddressVector::new(Lid(0xc000), level, Uint::of::<0>());
-        vector
-            .set(AddressVector::PORT, 1)
-            .set(AddressVector::PD, pd);
+
         vector.set_grh(
             0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes(),
             0,
@@ -448,17 +483,19 @@ mod tests {
             0,
         );
         vector.set_rate(6, 1 << 8);
-        let payload = [DataSegment::new(0x1_0000_2000, 60, Lkey(0x1_0100)).unwrap()];
-        let mut wqe = SendWqe::EMPTY;
-        wqe.build_datagram(
-            &vector,
-            (Qpn::new(0xff_ffff).unwrap(), QKey(0xb1b)),
+        let payload = DataSegment::new(0x1_0000_2000, 60, Lkey(0x1_0100)).unwrap();
+        let (route, mut words) = (
+            vector.route(Qpn::new(0xff_ffff).unwrap(), QKey(0xb1b)),
+            [u32::MAX; 20],
+        );
+        DatagramSource::new(PortNumber::One, pd).write_wqe(
+            &route,
             &payload,
             false,
-        )
-        .unwrap();
+            |index, word| words[index] = u32::from_be(word),
+        );
         #[rustfmt::skip]
-        assert_eq!(words(&wqe), [
+        assert_eq!(words, [
             0x0000_000a, 0x0000_0005, 0x0000_000c, 0x0000_0000,
             0x0100_0004, 0x0080_c000, 0x0000_0800, 0x0000_0000,
             0xff12_401b, 0xffff_0000, 0x0000_0000, 0xffff_ffff,

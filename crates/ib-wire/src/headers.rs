@@ -53,7 +53,7 @@ impl Lrh {
     pub const NEXT_GRH: u8 = 3;
 
     /// The header's words, in host order.
-    #[inline]
+    #[inline(always)]
     pub fn to_words(&self) -> [u32; 2] {
         [
             put(self.virtual_lane, 28, 4)
@@ -111,7 +111,7 @@ impl Grh {
     pub const NEXT_BTH: u8 = 0x1b;
 
     /// The header's words, in host order.
-    #[inline]
+    #[inline(always)]
     pub fn to_words(&self) -> [u32; 10] {
         let class = put(self.ip_version, 28, 4)
             | put(self.traffic_class, 20, 8)
@@ -176,7 +176,7 @@ impl Bth {
     pub const UD_SEND_IMMEDIATE: u8 = 0x65;
 
     /// The header's words, in host order.
-    #[inline]
+    #[inline(always)]
     pub fn to_words(&self) -> [u32; 3] {
         [
             put(self.opcode, 24, 8)
@@ -222,7 +222,7 @@ impl Deth {
     pub const LEN: usize = 8;
 
     /// The header's words, in host order.
-    #[inline]
+    #[inline(always)]
     pub fn to_words(&self) -> [u32; 2] {
         [self.qkey, put(self.source_qpn, 0, 24)]
     }

@@ -147,7 +147,7 @@ impl UdHeader {
     }
 
     /// Bytes that the headers take on the wire: 28, 32, 68 or 72.
-    #[inline]
+    #[inline(always)]
     pub fn packed_len(&self) -> usize {
         let grh_len = self.grh.map_or(0, |_| Grh::LEN);
         let immediate_len = self.immediate.map_or(0, |_| IMMEDIATE_LEN);

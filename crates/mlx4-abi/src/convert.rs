@@ -10,7 +10,7 @@ const RESERVED: Error = Error::Invalid("a reserved field or bit is set");
 impl TryFrom<&Address> for service::Address {
     type Error = Error;
 
-    #[inline]
+    #[inline(always)]
     fn try_from(address: &Address) -> Result<Self, Error> {
         let route = &address.route;
         if address.reserved != 0

@@ -46,6 +46,7 @@ ib_mad::counters! {
 
 impl ClassGroup {
     /// The group of a management class.
+    #[inline]
     pub fn of(class: u8) -> Self {
         match class {
             0x01 | 0x81 => Self::Subnet,

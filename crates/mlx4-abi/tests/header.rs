@@ -202,8 +202,10 @@ fn the_ioctl_header_is_current() {
         code::<dump::Dump>(),
         code::<mlx4_abi::ioctl::objects::GetObjects>(),
     ];
-    let files = ["message", "status", "mad", "trace", "counters", "dump"]
-        .map(|name| format!("src/ioctl/{name}.rs"));
+    let files = [
+        "message", "status", "mad", "trace", "counters", "dump", "objects",
+    ]
+    .map(|name| format!("src/ioctl/{name}.rs"));
     let mut text = source(&files.each_ref().map(String::as_str))
         .replace("; MAD_SIZE]", "; 256]")
         .replace("pub struct Writer", "struct Writer")

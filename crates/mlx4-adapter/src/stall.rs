@@ -13,7 +13,9 @@ pub struct Stall(Option<(u32, Duration)>);
 
 impl Stall {
     /// How many sends have been retired, if others wait.
-    pub fn progress<P: Platform, T: Copy + Default>(queue: &SendQueue<P, T>) -> Option<u32> {
+    pub fn progress<P: Platform, T: Copy + Default, const WORDS: usize>(
+        queue: &SendQueue<P, T, WORDS>,
+    ) -> Option<u32> {
         (queue.in_flight() != 0).then(|| queue.retired())
     }
 

@@ -62,4 +62,4 @@ pub use hca::Hca;
 pub use qp::{Qp, QpSpec, WorkQueues};
 pub use region::{Mr, Pd};
 pub use triomphe::Arc;
-pub use work_queue::{ReceiveQueue, SendQueue};
+pub use work_queue::{DATAGRAM_WORDS, MLX_WORDS, ReceiveQueue, SendQueue};

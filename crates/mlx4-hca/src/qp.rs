@@ -39,9 +39,9 @@ pub struct QpSpec<'a, P: Platform> {
 }
 
 /// The host's ends of an open QP.
-pub struct WorkQueues<P: Platform, S, R> {
+pub struct WorkQueues<P: Platform, S, R, const WORDS: usize> {
     /// The send ring.
-    pub sends: SendQueue<P, S>,
+    pub sends: SendQueue<P, S, WORDS>,
     /// The receive ring.
     pub receives: ReceiveQueue<P, R>,
 }
@@ -120,9 +120,9 @@ impl<P: Platform> Qp<P> {
     }
 
     /// Takes it from reset to ready-to-receive, with empty rings.
-    pub fn open<S: Copy + Default, R: Copy + Default>(
+    pub fn open<S: Copy + Default, R: Copy + Default, const WORDS: usize>(
         &mut self,
-    ) -> Result<WorkQueues<P, S, R>, Fault> {
+    ) -> Result<WorkQueues<P, S, R, WORDS>, Fault> {
         if self.is_open {
             return Err(Fault::Invalid("the QP is open already"));
         }

@@ -4,13 +4,15 @@
 //! run freely; the card reports their low 16 bits.
 
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Release;
 
 use connectx::context::QpSetup;
 use connectx::number::RingSize;
 use connectx::registers::{SEND_DOORBELL, send_doorbell};
 use connectx::wqe::{
-    DataSegment, PIECE_BYTES, READ_AHEAD_BYTES, RECEIVE_STRIDE, STAMP, SendWqe, UNIT, UNOWNED,
+    DataSegment, DatagramRoute, DatagramSource, PIECE_BYTES, READ_AHEAD_BYTES, RECEIVE_STRIDE,
+    STAMP, SendWqe, UNIT, UNOWNED,
 };
 use ib_wire::Qpn;
 use triomphe::Arc;
@@ -18,7 +20,7 @@ use triomphe::Arc;
 use crate::dma::Access;
 use crate::fault::Fault;
 use crate::function::Function;
-use crate::platform::Platform;
+use crate::platform::{DmaBuffer, Platform};
 
 const FULL: Fault = Fault::Invalid("the queue is full");
 
@@ -112,38 +114,46 @@ impl<T: Copy + Default> Outstanding<T> {
     }
 }
 
-/// A QP's send ring.
-pub struct SendQueue<P: Platform, T> {
+/// The words in an entry of the send ring of QP0 or QP1.
+pub const MLX_WORDS: usize = 64;
+/// The same for a datagram QP.
+pub const DATAGRAM_WORDS: usize = 32;
+
+/// A QP's send ring, whose entries have `WORDS` words.
+pub struct SendQueue<P: Platform, T, const WORDS: usize> {
     function: Arc<Function<P>>,
     memory: Arc<P::Buffer>,
     qpn: Qpn,
-    stride: usize,
-    headroom: u32,
     outstanding: Outstanding<T>,
 }
 
-impl<P: Platform, T: Copy + Default> SendQueue<P, T> {
+impl<P: Platform, T: Copy + Default, const WORDS: usize> SendQueue<P, T, WORDS> {
+    const HEADROOM: u32 = headroom(4 * WORDS);
+
     /// Empties the ring of a QP in the reset state.
     pub(crate) fn new(
         function: &Arc<Function<P>>,
         memory: &Arc<P::Buffer>,
         setup: &QpSetup,
     ) -> Result<Self, Fault> {
-        let stride = setup.transport.send_stride();
-        let queue = Self {
+        if setup.transport.send_stride() != 4 * WORDS {
+            return Err(Fault::Invalid("the transport has entries of another size"));
+        }
+        let bytes = Offsets::of(setup).receive_ring;
+        memory.zero(0, bytes)?;
+        for entry in memory.span(0, bytes)?.as_chunks::<WORDS>().0 {
+            entry
+                .iter()
+                .take(1)
+                .for_each(|first| first.store(UNOWNED.to_be(), Release));
+            stamp(entry);
+        }
+        Ok(Self {
             function: function.clone(),
             memory: memory.clone(),
             qpn: setup.qpn,
-            stride,
-            headroom: headroom(stride),
             outstanding: Outstanding::new(setup.send_size)?,
-        };
-        memory.zero(0, Offsets::of(setup).receive_ring)?;
-        for count in 0..setup.send_size.entries() {
-            memory.publish(queue.offset(count), UNOWNED)?;
-            queue.stamp(count)?;
-        }
-        Ok(queue)
+        })
     }
 
     /// The QP's number.
@@ -173,7 +183,7 @@ impl<P: Platform, T: Copy + Default> SendQueue<P, T> {
     /// Whether one more send fits.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.in_flight() + self.headroom < self.outstanding.size.entries()
+        self.in_flight() + Self::HEADROOM < self.outstanding.size.entries()
     }
 
     /// The entry that the next send takes.
@@ -191,16 +201,9 @@ impl<P: Platform, T: Copy + Default> SendQueue<P, T> {
     /// Hands the next entry to the card, which may start on it before any doorbell.
     #[inline(always)]
     pub fn post(&mut self, wqe: &SendWqe, request: T) -> Result<(), Fault> {
-        if !self.has_room() || wqe.length() > self.stride {
-            return Err(FULL);
-        }
-        // This send brings one more entry within reach of the card's read-ahead.
-        self.stamp(self.posted().wrapping_add(self.headroom))?;
         let (entry, _) = self
-            .memory
-            .span(self.offset(self.posted()), wqe.length())?
+            .take_entry(wqe.length(), request)?
             .as_chunks::<{ UNIT / 4 }>();
-        self.outstanding.push(request)?;
         // The card takes a piece as valid once its first word is no stamp. So the words go from
         // back to front, which also leaves the one with the owner bit for last.
         for (place, unit) in entry.iter().zip(wqe.units()).rev() {
@@ -209,6 +212,45 @@ impl<P: Platform, T: Copy + Default> SendQueue<P, T> {
             }
         }
         Ok(())
+    }
+
+    /// The same for a datagram, which goes straight into the ring.
+    #[inline(always)]
+    pub fn post_datagram(
+        &mut self,
+        source: DatagramSource,
+        route: &DatagramRoute,
+        payload: &DataSegment,
+        request: T,
+    ) -> Result<(), Fault> {
+        let owner = self.next_owner();
+        let entry = self.take_entry(DatagramSource::WQE_BYTES, request)?;
+        source.write_wqe(route, payload, owner, |index, value| {
+            entry.get(index).inspect(|word| word.store(value, Release));
+        });
+        Ok(())
+    }
+
+    /// Counts a send of `bytes` as posted, and gives the entry to write it to.
+    #[inline(always)]
+    fn take_entry(&mut self, bytes: usize, request: T) -> Result<&[AtomicU32; WORDS], Fault> {
+        let (entries, _) = self.memory.words().as_chunks::<WORDS>();
+        let entry = |ahead| {
+            entries.get(
+                self.outstanding
+                    .size
+                    .index(self.posted().wrapping_add(ahead)),
+            )
+        };
+        if !self.has_room() || bytes > 4 * WORDS {
+            return Err(FULL);
+        }
+        let ahead = entry(Self::HEADROOM).ok_or(FULL)?;
+        let entry = entry(0).ok_or(FULL)?;
+        self.outstanding.push(request)?;
+        // This send brings one more entry within reach of the card's read-ahead.
+        stamp(ahead);
+        Ok(entry)
     }
 
     /// Tells the card that there are new sends.
@@ -229,23 +271,13 @@ impl<P: Platform, T: Copy + Default> SendQueue<P, T> {
     pub fn retire(&mut self) -> Option<T> {
         self.outstanding.pop()
     }
+}
 
-    #[inline(always)]
-    fn offset(&self, count: u32) -> usize {
-        self.outstanding.size.index(count) * self.stride
-    }
-
-    /// Marks every piece of an entry but the first as stale.
-    #[inline(always)]
-    fn stamp(&self, count: u32) -> Result<(), Fault> {
-        let (pieces, _) = self
-            .memory
-            .span(self.offset(count), self.stride)?
-            .as_chunks::<{ PIECE_BYTES / 4 }>();
-        for [first, ..] in pieces.iter().skip(1) {
-            first.store(STAMP, Release);
-        }
-        Ok(())
+/// Marks every piece of an entry but the first as stale.
+#[inline(always)]
+fn stamp(entry: &[AtomicU32]) {
+    for [first, ..] in entry.as_chunks::<{ PIECE_BYTES / 4 }>().0.iter().skip(1) {
+        first.store(STAMP, Release);
     }
 }
 

@@ -10,6 +10,9 @@ use crate::head::{Head, coverage, mark};
 use crate::ring::Ring;
 use crate::{Cursor, Direction, Event, Filter, Post, Record, StatFlags};
 
+/// No packet has gone unrecorded since the last record, and the filter has not changed.
+const NO_GAP: u32 = 1;
+const READER: u32 = 2;
 const RECORD_WORDS: usize = Record::SIZE / 8;
 const HEAD_WORDS: usize = size_of::<Head>() / 8;
 
@@ -35,7 +38,9 @@ pub struct TooManyReaders;
 #[derive(Debug)]
 pub struct Tracer {
     ring: Ring<RECORD_WORDS>,
-    readers: AtomicU32,
+    /// The count of readers in units of [`READER`], and [`NO_GAP`]. While it is 0 and no flag is
+    /// set, a post has nothing to do here.
+    watch: AtomicU32,
     filter: AtomicU64,
     boot_time_ns: AtomicU64,
     /// The slot that the adapter holds, or last held.
@@ -43,8 +48,6 @@ pub struct Tracer {
     has_slot: AtomicBool,
     show_keys: AtomicBool,
     report_wanted: AtomicBool,
-    /// A packet has gone unrecorded, or the filter has changed, since the last record.
-    has_gap: AtomicBool,
 }
 
 impl Tracer {
@@ -55,14 +58,13 @@ impl Tracer {
     pub fn new(records: u32) -> Result<Self, TryReserveError> {
         Ok(Self {
             ring: Ring::new(records)?,
-            readers: AtomicU32::new(0),
+            watch: AtomicU32::new(NO_GAP),
             filter: AtomicU64::new(0),
             boot_time_ns: AtomicU64::new(0),
             slot: AtomicU8::new(0),
             has_slot: AtomicBool::new(true),
             show_keys: AtomicBool::new(false),
             report_wanted: AtomicBool::new(false),
-            has_gap: AtomicBool::new(false),
         })
     }
 
@@ -93,7 +95,7 @@ impl Tracer {
     pub fn set_filter(&self, filter: &Filter) {
         let bits = filter.to_bits();
         if self.filter.swap(bits, Relaxed) != bits && self.recorded() != 0 {
-            self.has_gap.store(true, Relaxed);
+            self.note_gap();
         }
     }
 
@@ -113,20 +115,28 @@ impl Tracer {
     /// The one test that the post path makes before it turns to [`Self::wants`].
     #[inline(always)]
     pub fn is_on(&self, flags: StatFlags) -> bool {
-        self.note_gap_unless(flags.bits() | self.readers.load(Relaxed) != 0)
+        flags.bits() | self.watch.load(Relaxed) != 0
+    }
+
+    #[inline]
+    fn note_gap(&self) {
+        if !self.has_gap() {
+            self.watch.fetch_and(!NO_GAP, Relaxed);
+        }
     }
 
     #[inline(always)]
     fn note_gap_unless(&self, is_recorded: bool) -> bool {
         if !is_recorded {
-            self.has_gap.store(true, Relaxed);
+            self.note_gap();
         }
         is_recorded
     }
 
     /// Whether packets have gone unrecorded since the last record.
+    #[inline]
     pub(crate) fn has_gap(&self) -> bool {
-        self.has_gap.load(Relaxed)
+        self.watch.load(Relaxed) & NO_GAP == 0
     }
 
     /// Adds `record` to the ring if the filter lets it, and completes it with
@@ -134,7 +144,7 @@ impl Tracer {
     /// reader should be woken.
     #[inline]
     pub fn push(&self, record: &mut Record) -> bool {
-        let attached = self.readers.load(Relaxed) != 0;
+        let attached = self.readers() != 0;
         let reply_way = record.direction().reversed();
         if attached || record.origin().flags.records(reply_way) {
             record.head.coverage = coverage::REPLIES;
@@ -157,7 +167,7 @@ impl Tracer {
         let mut record = Record::event(flags, uptime_ns, event);
         if matches!(event, Event::Failed(_)) {
             // Replies that reach a failed card are not seen.
-            self.has_gap.store(true, Relaxed);
+            self.note_gap();
         }
         self.complete(&mut record.head);
         let for_printer = !flags.contains(StatFlags::QUIET);
@@ -211,7 +221,7 @@ impl Tracer {
         if self.show_keys.load(Relaxed) {
             head.marks |= mark::SHOW_KEYS;
         }
-        if self.has_gap() && self.has_gap.swap(false, Relaxed) {
+        if self.has_gap() && self.watch.fetch_or(NO_GAP, Relaxed) & NO_GAP == 0 {
             head.coverage |= coverage::GAP_BEFORE;
         }
         let flags = StatFlags::from_bits_retain(head.flags.into());
@@ -243,8 +253,8 @@ impl Tracer {
 
     /// Turns recording on, in both directions, until [`Self::detach`].
     pub fn attach(&self) -> Result<Attachment, TooManyReaders> {
-        let one_more = |readers| (readers < Self::MAX_READERS).then_some(readers + 1);
-        match self.readers.fetch_update(Relaxed, Relaxed, one_more) {
+        let one_more = |watch| (watch / READER < Self::MAX_READERS).then_some(watch + READER);
+        match self.watch.fetch_update(Relaxed, Relaxed, one_more) {
             Ok(_) => Ok(Attachment(())),
             Err(_) => Err(TooManyReaders),
         }
@@ -252,12 +262,13 @@ impl Tracer {
 
     /// Ends what [`Self::attach`] began.
     pub fn detach(&self, _attachment: Attachment) {
-        self.readers.fetch_sub(1, Relaxed);
+        self.watch.fetch_sub(READER, Relaxed);
     }
 
     /// The number of attached readers.
+    #[inline]
     pub fn readers(&self) -> u32 {
-        self.readers.load(Relaxed)
+        self.watch.load(Relaxed) / READER
     }
 
     /// A cursor that will read what is pushed from now on.

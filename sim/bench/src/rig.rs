@@ -124,8 +124,7 @@ impl Rig {
 
     /// The same for one datagram.
     #[inline(never)]
-    fn measured_datagram(&self) -> bool {
-        let sends = black_box(std::slice::from_ref(&self.datagram));
+    fn measured_datagram(&self, sends: &[DatagramSend]) -> bool {
         self.rundown
             .with(|| self.owner.verbs().post_sends(self.qp, sends).is_ok())
             == Some(true)
@@ -144,7 +143,9 @@ impl Rig {
 
     /// Posts a batch of datagrams, and fetches their completions.
     pub fn datagram_batch(&self) -> Result<()> {
-        time_without_allocating(|_| self.measured_datagram())?;
+        time_without_allocating(|_| {
+            self.measured_datagram(black_box(std::slice::from_ref(&self.datagram)))
+        })?;
         self.bare.run(Duration::from_millis(5));
         let (mut room, before) = ([MaybeUninit::uninit(); BATCH as usize], allocations());
         let completed = self.owner.verbs().poll(self.cq, &mut room)?;
@@ -160,14 +161,17 @@ impl Rig {
         #[inline(never)]
         fn measured_hook(monitor: &mlx4_adapter::Monitor<mlx4_bare::Bare>) {
             if monitor.is_tracing() {
-                unreachable_tracing();
+                record();
             }
         }
         #[cold]
         #[inline(never)]
-        fn unreachable_tracing() {
+        fn record() {
             black_box(());
         }
+        // As after the first untraced packet, which notes a gap in the trace.
+        self.tracer()
+            .wants(StatFlags::empty(), ib_mad::Direction::Send);
         (0..BATCH).for_each(|_| measured_hook(black_box(self.bare.adapter.monitor())));
     }
 

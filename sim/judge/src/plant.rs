@@ -59,7 +59,7 @@ const FAULTS: [Fault; 6] = [
     Fault {
         name: "a missing stamp",
         file: "crates/mlx4-hca/src/work_queue.rs",
-        right: "self.stamp(self.posted().wrapping_add(self.headroom))?",
+        right: "stamp(ahead)",
         wrong: "",
         caught_by: Rule::Stamp,
     },

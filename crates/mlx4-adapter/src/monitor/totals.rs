@@ -51,11 +51,12 @@ impl PortTotals {
         load(&self.link, counter as usize)
     }
 
-    /// Counts one MAD of `class`.
-    #[inline]
-    pub fn count_mad(&self, counter: MadCounter, class: u8) {
-        if let Some(group) = self.mads.get(ClassGroup::of(class) as usize) {
-            add(group, counter as usize, 1);
+    /// Counts one MAD of `class`. The caller holds the port's lock, so this needs no exchange.
+    #[inline(always)]
+    pub(crate) fn count_mad(&self, counter: MadCounter, class: u8) {
+        let group = self.mads.get(ClassGroup::of(class) as usize);
+        if let Some(total) = group.and_then(|group| group.get(counter as usize)) {
+            total.store(total.load(Relaxed).wrapping_add(1), Relaxed);
         }
     }
 

@@ -75,6 +75,11 @@ impl<P: Platform> Buffers<P> {
         found.ok_or(Error::Invalid("a segment is outside the client's buffers"))
     }
 
+    /// Every buffer that a send in flight may point to.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<P::Buffer>> {
+        self.0.iter().map(|held| &held.memory)
+    }
+
     /// Returns how many buffers that was.
     pub(super) fn give_up(
         &mut self,
@@ -115,7 +120,7 @@ impl<P: Platform> Buffers<P> {
     }
 
     pub(super) fn leak_all(&self) {
-        self.0.iter().for_each(|held| held.memory.leak());
+        self.all().for_each(|memory| memory.leak());
     }
 
     #[inline(always)]

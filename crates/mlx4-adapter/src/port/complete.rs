@@ -59,6 +59,7 @@ impl<P: Platform> Port<P> {
     /// Handles completions until the queue is empty and armed, or else leaves a backlog for the
     /// agent's thread.
     pub fn poll(&mut self) {
+        self.follow_sends();
         let mut taken = 0;
         while let Some(queues) = self.queues.as_mut().filter(|queues| !queues.has_failed) {
             let (count, ring) = (queues.completions.consumed(), &mut queues.completions);

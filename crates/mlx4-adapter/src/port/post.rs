@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use connectx::field::Layout;
-use connectx::number::SpecialQp;
+use connectx::number::{PortNumber, SpecialQp};
 use connectx::wqe::{DataSegment, MAX_SEGMENTS, MlxOptions, SendWqe};
 use ib_mad::service::Address;
 use ib_mad::{MAD_SIZE, Mad};
@@ -15,9 +15,9 @@ use mlx4_abi::bus::{
 };
 use mlx4_abi::counters::{MadCounter, QueueCounter};
 use mlx4_abi::mad;
-use mlx4_hca::SendQueue;
 use mlx4_hca::dma::Access;
 use mlx4_hca::platform::Platform;
+use mlx4_hca::{MLX_WORDS, SendQueue};
 use mlx4_trace::WorkRequest;
 
 use super::buffers::{Buffers, SendCounts};
@@ -28,6 +28,7 @@ use super::state::Port;
 use super::trace::{Payload, Tap};
 use super::unanswered::Unanswered;
 use crate::error::{Error, require};
+use crate::monitor::Monitor;
 
 const KNOWN_OPTIONS: u32 =
     SEND_IMMEDIATE | SEND_FENCE | SEND_SIGNALED | SEND_SOLICITED | SEND_LOOPBACK;
@@ -47,7 +48,7 @@ pub struct RawSend<'a> {
 /// The parts of a port that one send changes.
 struct Transmitter<'a, P: Platform> {
     tap: Tap<'a, P>,
-    ring: &'a mut SendQueue<P, PendingSend>,
+    ring: &'a mut SendQueue<P, PendingSend, MLX_WORDS>,
     counts: &'a mut SendCounts,
     unanswered: &'a mut Unanswered,
 }
@@ -56,6 +57,54 @@ impl<P: Platform> Port<P> {
     /// Posts one raw send. The caller rings the doorbell.
     #[inline(always)]
     pub fn post_raw(
+        &mut self,
+        id: ClientId,
+        qp: SpecialQp,
+        send: &RawSend<'_>,
+    ) -> Result<(), Error> {
+        let (request, is_local) = (send.request, send.to.has_route == 0);
+        match *send.segments {
+            // Nearly every send is like this. In a copy of the code for it alone, the WQE has a fixed
+            // shape and needs no loop.
+            [segment]
+                if segment.length == MAD_SIZE as u32
+                    && is_local
+                    && request.send_opt & SEND_IMMEDIATE == 0 =>
+            {
+                let to = &mad::Address {
+                    has_route: 0,
+                    ..*send.to
+                };
+                let segments = &[Segment {
+                    length: MAD_SIZE as u32,
+                    ..segment
+                }];
+                self.check_and_post(
+                    id,
+                    qp,
+                    &RawSend {
+                        request,
+                        to,
+                        segments,
+                    },
+                )
+            }
+            _ => self.post_unusual(id, qp, *send),
+        }
+    }
+
+    #[inline(never)]
+    fn post_unusual(
+        &mut self,
+        id: ClientId,
+        qp: SpecialQp,
+        send: RawSend<'_>,
+    ) -> Result<(), Error> {
+        self.check_and_post(id, qp, &send)
+    }
+
+    #[inline(always)]
+    fn check_and_post(
         &mut self,
         id: ClientId,
         qp: SpecialQp,
@@ -70,7 +119,7 @@ impl<P: Platform> Port<P> {
         };
         let queue = started_queue(&mut self.queues, self.is_started, qp)?;
         if !(queue.is_ready && queue.rings.sends.has_room() && client.has_room()) {
-            return Err(queue_full(&tap));
+            return Err(queue_full(tap.monitor, tap.port));
         }
         require(
             request.wr_type == 0,
@@ -98,16 +147,17 @@ impl<P: Platform> Port<P> {
             in_place = memory
                 .span(offset, segment.length as usize)
                 .ok()
-                .and_then(<[_]>::first_chunk);
+                .and_then(<[_]>::first_chunk)
+                .map(|words| (words, Some(segment.bus_address)));
         }
         require(length <= MAD_SIZE, "a send carries at most 256 bytes")?;
-        // Nearly every send is a whole MAD in one aligned segment, which is read where it lies.
+        // A whole MAD in one aligned segment is read where it lies.
         let gathered;
-        let words = match in_place {
-            Some(words) => words,
+        let (words, bus_address) = match in_place {
+            Some(found) => found,
             None => {
                 gathered = gather(&self.buffers, id, send.segments)?;
-                &gathered
+                (&gathered, None)
             }
         };
 
@@ -121,7 +171,17 @@ impl<P: Platform> Port<P> {
             counts: &mut self.counts[qp],
             unanswered: &mut self.unanswered,
         };
-        transmitter.post(request, &to, segments, Payload { words, length }, sender)?;
+        transmitter.post(
+            request,
+            &to,
+            segments,
+            Payload {
+                words,
+                length,
+                bus_address,
+            },
+            sender,
+        )?;
         client.count_send();
         Ok(())
     }
@@ -143,7 +203,7 @@ impl<P: Platform> Port<P> {
         };
         let queue = started_queue(&mut self.queues, self.is_started, qp)?;
         if !(queue.is_ready && queue.rings.sends.has_room()) {
-            return Err(queue_full(&tap));
+            return Err(queue_full(tap.monitor, tap.port));
         }
         let offset = queue.stage(mad)?;
         let segments = [queue.segment(offset, MAD_SIZE)?];
@@ -171,6 +231,7 @@ impl<P: Platform> Port<P> {
             Payload {
                 words,
                 length: MAD_SIZE,
+                bus_address: Some(segments[0].get(DataSegment::ADDRESS)),
             },
             sender,
         )
@@ -226,7 +287,13 @@ impl<P: Platform> Transmitter<'_, P> {
             } else {
                 to.path_bits.into()
             },
-            global: None,
+            global: to.route.map(|route| match route.source_gid {
+                gid if gid == [0; 16] => GlobalRoute {
+                    source_gid: link.gid(),
+                    ..route
+                },
+                _ => route,
+            }),
             solicited_event: has(SEND_SOLICITED),
             pkey,
             destination_qpn: to.qpn.get(),
@@ -245,29 +312,10 @@ impl<P: Platform> Transmitter<'_, P> {
             loopback: has(SEND_LOOPBACK),
         };
         let (mut wqe, owner) = (SendWqe::EMPTY, self.ring.next_owner());
-        // Two copies of the code, so that the usual packet pays nothing for a GRH.
-        match to.route {
-            None => build(&mut wqe, &address, segments, payload.length, options, owner),
-            Some(route) => {
-                let source_gid = if route.source_gid == [0; 16] {
-                    link.gid()
-                } else {
-                    route.source_gid
-                };
-                let global = Some(GlobalRoute {
-                    source_gid,
-                    ..route
-                });
-                build(
-                    &mut wqe,
-                    &UdAddress { global, ..address },
-                    segments,
-                    payload.length,
-                    options,
-                    owner,
-                )
-            }
-        }?;
+        let header = UdHeader::build(&address, payload.length)
+            .map_err(|_| Error::Invalid("the payload is too long"))?;
+        wqe.build_mlx(&header, segments, options, owner)
+            .map_err(|_| TOO_MANY_SEGMENTS)?;
 
         let totals = monitor.port_totals(port);
         let [version, class, ..] = match payload.length {
@@ -275,7 +323,11 @@ impl<P: Platform> Transmitter<'_, P> {
             _ => [0; 4],
         };
         totals.count_mad(MadCounter::Sent, class);
-        if version == 1 {
+        let mad = payload
+            .bus_address
+            .filter(|_| version == 1)
+            .map(|address| (address, to.lid));
+        if version == 1 && mad.is_none() {
             self.unanswered.sent(payload.words, to.lid, totals);
         }
         // Before the card owns the WQE, so that `sync` shows a send that goes on to hang the machine.
@@ -287,26 +339,12 @@ impl<P: Platform> Transmitter<'_, P> {
             PendingSend {
                 id: request.wr_id,
                 sender,
+                mad,
             },
         )?;
         self.counts.posted = self.counts.posted.wrapping_add(1);
         Ok(())
     }
-}
-
-#[inline(always)]
-fn build(
-    wqe: &mut SendWqe,
-    address: &UdAddress,
-    segments: &[DataSegment],
-    length: usize,
-    options: MlxOptions,
-    owner: bool,
-) -> Result<(), Error> {
-    let header =
-        UdHeader::build(address, length).map_err(|_| Error::Invalid("the payload is too long"))?;
-    wqe.build_mlx(&header, segments, options, owner)
-        .map_err(|_| TOO_MANY_SEGMENTS)
 }
 
 #[inline(always)]
@@ -324,9 +362,9 @@ fn started_queue<P: Platform>(
 }
 
 #[cold]
-fn queue_full<P: Platform>(tap: &Tap<'_, P>) -> Error {
-    tap.monitor
-        .port_totals(tap.port)
+fn queue_full<P: Platform>(monitor: &Monitor<P>, port: PortNumber) -> Error {
+    monitor
+        .port_totals(port)
         .add(QueueCounter::SendQueueFull, 1);
     Error::QueueFull
 }

@@ -5,9 +5,10 @@ use connectx::number::{Lkey, PerQp, RingSize};
 use connectx::wqe::{DataSegment, GRH_BYTES};
 use ib_mad::service::Origin;
 use ib_mad::{MAD_SIZE, Mad};
+use ib_wire::Lid;
 use mlx4_hca::dma::Access;
 use mlx4_hca::platform::{DmaBuffer, Platform};
-use mlx4_hca::{Arc, CompletionRing, Fault, WorkQueues};
+use mlx4_hca::{Arc, CompletionRing, Fault, MLX_WORDS, WorkQueues};
 
 use super::clients::ClientId;
 
@@ -40,6 +41,8 @@ pub enum Sender {
 pub struct PendingSend {
     pub id: u64,
     pub sender: Sender,
+    /// The bus address and the destination of a MAD that [`MadQueue::unfollowed`] is to give.
+    pub mad: Option<(u64, Lid)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,7 +74,7 @@ pub struct Traffic {
 /// QP0 or QP1.
 pub struct MadQueue<P: Platform> {
     /// A receive keeps the offset of its buffer.
-    pub rings: WorkQueues<P, PendingSend, usize>,
+    pub rings: WorkQueues<P, PendingSend, usize, MLX_WORDS>,
     pub(super) staging: Arc<P::Buffer>,
     pub(super) lkey: Lkey,
     /// Sends are taken. Not so from an error until the recovery.
@@ -80,11 +83,13 @@ pub struct MadQueue<P: Platform> {
     /// An event has said that the QP is in the error state.
     pub is_in_error: bool,
     pub(super) traffic: Traffic,
+    /// The count of the first send that the table of exchanges has not seen.
+    followed: u32,
 }
 
 impl<P: Platform> MadQueue<P> {
     pub fn new(
-        rings: WorkQueues<P, PendingSend, usize>,
+        rings: WorkQueues<P, PendingSend, usize, MLX_WORDS>,
         staging: Arc<P::Buffer>,
         lkey: Lkey,
     ) -> Self {
@@ -96,6 +101,7 @@ impl<P: Platform> MadQueue<P> {
             failure: None,
             is_in_error: false,
             traffic: Traffic::default(),
+            followed: 0,
         }
     }
 
@@ -112,6 +118,13 @@ impl<P: Platform> MadQueue<P> {
         self.staging.read(offset, grh)?;
         self.staging.read(offset + GRH_BYTES, payload)?;
         self.post_receives()
+    }
+
+    /// The oldest send that has been posted since the last call.
+    pub(super) fn unfollowed(&mut self) -> Option<PendingSend> {
+        let (_, send) = self.rings.sends.named_by(self.followed as u16)?;
+        self.followed = self.followed.wrapping_add(1);
+        Some(send)
     }
 
     /// Copies `mad` to the buffer of the next send, and returns that buffer's offset.

@@ -10,7 +10,7 @@ use ib_mad::service::Service;
 use kmdf::sync::SpinLock;
 use mlx4_abi::ioctl::objects::Object;
 use mlx4_abi::mad::PortEvents;
-use mlx4_hca::platform::Platform;
+use mlx4_hca::platform::{DmaBuffer, Platform};
 use mlx4_hca::{Arc, Release};
 use mlx4_trace::{Changed, Event};
 
@@ -69,7 +69,7 @@ pub struct Port<P: Platform> {
     pub queues: Option<Queues<P>>,
     pub agent_jobs: VecDeque<AgentJob>,
     pub outdated: Outdated,
-    pub unanswered: Unanswered,
+    pub(super) unanswered: Unanswered,
     /// Sends are taken, and changes of the link are recorded.
     pub(super) is_started: bool,
     pub(super) counts: PerQp<SendCounts>,
@@ -137,6 +137,7 @@ impl<P: Platform> Port<P> {
 
     /// Completes a QP's sends as cancelled. Their buffers stay until [`Self::sends_released`].
     pub fn cancel_sends(&mut self, qp: SpecialQp) {
+        self.follow_sends();
         while let Some(send) =
             (self.queues.as_mut()).and_then(|queues| queues.qps[qp].rings.sends.retire())
         {
@@ -176,6 +177,37 @@ impl<P: Platform> Port<P> {
                 received: object.received,
                 errors: object.errors,
             } = queue.traffic;
+        }
+    }
+
+    /// Counts the requests whose time is up.
+    pub fn count_unanswered(&mut self, now: Duration) {
+        self.follow_sends();
+        self.unanswered
+            .expire(now, self.monitor.port_totals(self.number));
+    }
+
+    /// Shows the table of exchanges the MADs that have been posted since the last call. That is too
+    /// slow for the post itself, and only has to come before their replies and their completions.
+    #[inline(never)]
+    pub(super) fn follow_sends(&mut self) {
+        for queue in self.queues.iter_mut().flat_map(|queues| &mut queues.qps.0) {
+            while let Some(send) = queue.unfollowed() {
+                let Some((address, to)) = send.mad else {
+                    continue;
+                };
+                let found = core::iter::once(&queue.staging)
+                    .chain(self.buffers.all())
+                    .find_map(|memory| {
+                        let offset =
+                            usize::try_from(address.checked_sub(memory.bus_address())?).ok()?;
+                        memory.words().get(offset / 4..)?.first_chunk()
+                    });
+                if let Some(words) = found {
+                    self.unanswered
+                        .sent(words, to, self.monitor.port_totals(self.number));
+                }
+            }
         }
     }
 

@@ -19,6 +19,8 @@ use crate::monitor::Monitor;
 pub struct Payload<'a> {
     pub words: &'a [AtomicU32; MAD_SIZE / 4],
     pub length: usize,
+    /// Where the card finds `words`, unless they are a copy.
+    pub bus_address: Option<u64>,
 }
 
 /// A packet that arrived.

@@ -1,9 +1,10 @@
 //! Counts a port's requests that get no response.
 
+use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use ib_mad::exchange::{Exchange, MadWords, Outcome, Packet, Progress, TIMEOUT_NS, Tracker};
-use ib_mad::{Direction, Mad, Role};
+use ib_mad::{Direction, MAD_SIZE, Mad, Role};
 use ib_wire::Lid;
 use mlx4_abi::counters::MadCounter;
 
@@ -18,7 +19,7 @@ const WAIT_NS: u64 = 5_500_000_000;
 pub struct Unanswered {
     /// It keeps each request's class.
     tracker: Tracker<u8>,
-    /// The time of the last health check, so that a post reads no clock.
+    /// The time of the last health check, so that a packet costs no reading of the clock.
     now_ns: u64,
 }
 
@@ -34,8 +35,8 @@ impl Unanswered {
         self.now_ns = now.as_nanos() as u64;
     }
 
-    #[inline(always)]
-    pub fn sent(&mut self, mad: &impl MadWords, to: Lid, totals: &PortTotals) {
+    #[inline(never)]
+    pub fn sent(&mut self, mad: &[AtomicU32; MAD_SIZE / 4], to: Lid, totals: &PortTotals) {
         self.observe(Direction::Send, to, mad, totals);
     }
 

@@ -85,9 +85,9 @@ impl<P: Platform> Agent<'_, P> {
             Task::ForwardTrap => self.forward_trap(&mut job.received),
         };
         if served.is_err() {
-            sma.monitor
-                .port_totals(sma.number)
-                .count_mad(MadCounter::Dropped, class);
+            let totals = sma.monitor.port_totals(sma.number);
+            sma.port
+                .with(|_| totals.count_mad(MadCounter::Dropped, class));
         }
         match served {
             Err(Error::Card(fault)) => Err(fault),

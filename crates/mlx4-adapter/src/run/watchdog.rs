@@ -175,8 +175,7 @@ impl Watchdog {
             }
         }
         port::free_unused_buffers(&sma.port);
-        sma.port
-            .with(|port| port.unanswered.expire(now, monitor.port_totals(sma.number)));
+        sma.port.with(|port| port.count_unanswered(now));
         let trouble = trouble(open);
         watch.report_link(monitor, sma.number, trouble.link_downs, now);
         if is_slow_check {

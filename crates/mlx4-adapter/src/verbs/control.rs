@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use connectx::context::Transport;
 use connectx::field::Uint;
 use connectx::number::{Cqn, PortNumber, RingSize};
-use connectx::wqe::AddressVector;
+use connectx::wqe::{AddressVector, DatagramSource};
 use ib_mad::service::Address;
 use ib_wire::{Gid, PkeyIndex, QKey};
 use kmdf::Passive;
@@ -210,8 +210,7 @@ impl<P: Platform> Verbs<P> {
                 handle,
                 rings,
                 state: QpState::Ready,
-                port,
-                pd: pd.number(),
+                source: DatagramSource::new(port, pd.number()),
                 cqns,
                 stall: Stall::default(),
                 traffic: Traffic::default(),
@@ -291,9 +290,8 @@ impl<P: Platform> Verbs<P> {
         if rate != 0 {
             vector.set_rate(rate, self.monitor.static_rates());
         }
-        let [a, b, c, d, e, f, g, h]: [u32; 8] = zerocopy::transmute!(vector.0);
         Ok(Destination {
-            words: [a, b, c, d, e, f, g, h, to.qpn.get(), to.qkey.0],
+            words: vector.route(to.qpn, to.qkey),
         })
     }
 

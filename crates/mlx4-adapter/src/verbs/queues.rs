@@ -6,20 +6,22 @@ use core::mem::MaybeUninit;
 use core::time::Duration;
 
 use connectx::entry::{Cqe, ErrorCqe, Outcome, ReceiveCqe, Syndrome};
-use connectx::number::{Cqn, Lkey, Pdn, PortNumber};
-use connectx::wqe::{AddressVector, DataSegment, SendWqe};
-use ib_wire::{QKey, Qpn};
+use connectx::number::{Cqn, Lkey};
+use connectx::wqe::{DataSegment, DatagramSource};
+
 use kmdf::sync::SpinLock;
 use mlx4_abi::bus::{
     DatagramReceive, DatagramSend, Handle, Segment, WORK_HAS_GRH, WORK_RECEIVE, WorkCompletion,
 };
 use mlx4_abi::ioctl::objects::Object;
 use mlx4_hca::platform::Platform;
-use mlx4_hca::{Arc, CompletionRing, WorkQueues};
+use mlx4_hca::{Arc, CompletionRing, DATAGRAM_WORDS, WorkQueues};
 
 use crate::error::{Error, PostError};
 use crate::port::Traffic;
 use crate::stall::Stall;
+
+const BAD_LENGTH: Error = Error::Invalid("a segment holds from 1 byte to 2 GiB");
 
 /// Tells an owner that a completion queue has an entry. It runs at `DISPATCH_LEVEL`.
 pub type CqCallback = Box<dyn Fn() + Send + Sync>;
@@ -48,10 +50,9 @@ pub struct CqEnd<P: Platform> {
 pub struct QpEnd<P: Platform> {
     pub handle: Handle,
     /// Each request keeps its identifier.
-    pub rings: WorkQueues<P, u64, u64>,
+    pub rings: WorkQueues<P, u64, u64, DATAGRAM_WORDS>,
     pub state: QpState,
-    pub port: PortNumber,
-    pub pd: Pdn,
+    pub source: DatagramSource,
     /// Of its sends and its receives.
     pub cqns: [Cqn; 2],
     pub stall: Stall,
@@ -206,6 +207,7 @@ impl<P: Platform> QpEnd<P> {
                     QpState::Failed => Err(Error::ObjectFailed),
                     _ if !ring.has_room() => Err(Error::QueueFull),
                     _ => data_segment(&receive.buffer)
+                        .ok_or(BAD_LENGTH)
                         .and_then(|buffer| Ok(ring.post(&buffer, receive.id)?)),
                 };
                 posted.map_err(|error| PostError { position, error })
@@ -219,25 +221,14 @@ impl<P: Platform> QpEnd<P> {
 
     #[inline(always)]
     fn post_send(&mut self, send: &DatagramSend) -> Result<(), Error> {
-        let ring = &mut self.rings.sends;
-        if !ring.has_room() {
-            return Err(Error::QueueFull);
-        }
-        let [vector @ .., qpn, qkey] = send.to.words;
-        let mut vector = AddressVector(zerocopy::transmute!(vector));
-        // Whatever the owner wrote there, it sends on its own port and in its own domain.
-        vector
-            .set(AddressVector::PORT, self.port.get())
-            .set(AddressVector::PD, self.pd);
-        let (target, mut wqe) = ((Qpn::from_low_bits(qpn), QKey(qkey)), SendWqe::EMPTY);
-        let built = wqe.build_datagram(
-            &vector,
-            target,
-            &[data_segment(&send.payload)?],
-            ring.next_owner(),
-        );
-        built.map_err(|_| Error::Invalid("a datagram has too many segments"))?;
-        ring.post(&wqe, send.id).map_err(|_| Error::QueueFull)
+        let Some(payload) = data_segment(&send.payload) else {
+            return Err(BAD_LENGTH);
+        };
+        let posted = self
+            .rings
+            .sends
+            .post_datagram(self.source, &send.to.words, &payload, send.id);
+        posted.map_err(|_| Error::QueueFull)
     }
 
     /// Every request is signalled, so each completion is that of the oldest.
@@ -314,7 +305,6 @@ fn working_ring<P: Platform>(
 
 /// The card checks the key and the range, and fails only that request's QP if they are wrong.
 #[inline(always)]
-fn data_segment(segment: &Segment) -> Result<DataSegment, Error> {
+fn data_segment(segment: &Segment) -> Option<DataSegment> {
     DataSegment::new(segment.bus_address, segment.length, Lkey(segment.lkey))
-        .ok_or(Error::Invalid("a segment holds from 1 byte to 2 GiB"))
 }

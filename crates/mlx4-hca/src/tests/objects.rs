@@ -8,13 +8,13 @@ use connectx::entry::{Cqe, Event};
 use connectx::field::Uint;
 use connectx::mailbox::MulticastEntry;
 use connectx::number::{Lkey, PortNumber, RingSize, SpecialQp};
-use connectx::wqe::{AddressVector, DataSegment, SendWqe};
+use connectx::wqe::{DataSegment, DatagramSource};
 use ib_wire::{Gid, QKey, Qpn};
 use kmdf::Passive;
 
 use super::fake::Fake;
 use crate::platform::{DmaAllocator, DmaBuffer};
-use crate::{Arc, Cq, Fault, Hca, Mr, Pd, Qp, QpSpec, Release};
+use crate::{Arc, Cq, DATAGRAM_WORDS, Fault, Hca, Mr, Pd, Qp, QpSpec, Release};
 
 const DATAGRAM: Transport = Transport::Datagram {
     pkey_index: Uint::of::<0>(),
@@ -73,7 +73,7 @@ fn gid(last: u8) -> Gid {
 fn objects_go_only_after_those_that_refer_to_them_and_then_no_reset_is_needed() {
     let rig = Rig::new();
     let mut qp = rig.qp(DATAGRAM).unwrap();
-    qp.open::<(), ()>().unwrap();
+    qp.open::<(), (), DATAGRAM_WORDS>().unwrap();
     let Rig { fake, hca, pd, cq } = rig;
     let pd = Pd::destroy(pd).unwrap_err();
     assert!(Cq::destroy(cq.clone()).is_err());
@@ -171,17 +171,11 @@ fn a_qp_has_the_special_number_of_its_port_or_a_freshly_tagged_one() {
 fn a_send_ring_keeps_its_headroom_and_flips_the_owner_bit_on_the_second_lap() {
     let rig = Rig::new();
     let mut qp = rig.qp(DATAGRAM).unwrap();
-    let mut sends = qp.open::<u32, ()>().unwrap().sends;
-    let post = |sends: &mut crate::SendQueue<Fake, u32>| {
-        let mut wqe = SendWqe::EMPTY;
-        wqe.build_datagram(
-            &AddressVector([0; _]),
-            (Qpn::GSI, QKey(0)),
-            &[],
-            sends.next_owner(),
-        )
-        .unwrap();
-        sends.post(&wqe, sends.posted())
+    let mut sends = qp.open::<u32, (), DATAGRAM_WORDS>().unwrap().sends;
+    let post = |sends: &mut crate::SendQueue<Fake, u32, DATAGRAM_WORDS>| {
+        let source = DatagramSource::new(PortNumber::One, qp.setup().pd);
+        let payload = DataSegment::new(0, 1, Lkey(0)).unwrap();
+        sends.post_datagram(source, &[0; _], &payload, sends.posted())
     };
     // 32 entries of 128 bytes, of which 2 KiB and one more stay free.
     assert_eq!((0..20).take_while(|_| post(&mut sends).is_ok()).count(), 15);
@@ -206,7 +200,7 @@ fn a_send_ring_keeps_its_headroom_and_flips_the_owner_bit_on_the_second_lap() {
 fn a_receive_ring_counts_in_its_record_and_refuses_one_too_many() {
     let rig = Rig::new();
     let mut qp = rig.qp(DATAGRAM).unwrap();
-    let mut receives = qp.open::<(), u8>().unwrap().receives;
+    let mut receives = qp.open::<(), u8, DATAGRAM_WORDS>().unwrap().receives;
     let buffer = DataSegment::new(0x1000, 2088, Lkey(7)).unwrap();
     assert_eq!(
         [1, 2, 3, 4, 5].map(|id| receives.post(&buffer, id).is_ok()),
