@@ -12,6 +12,7 @@ mod linux;
 mod ours;
 mod packet;
 mod plant;
+mod rmpp;
 mod script;
 mod setup;
 
@@ -33,7 +34,8 @@ use setup::Setup;
 /// Runs Linux's mlx4 driver against the card model, and compares our driver with it
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: cx1, cx2, cx2bar2-intx, cx3, cx3-intx, cx3-system-eqs, cx3pro, cx3pro-secure
+    /// Run only these: cx1, cx2, cx2bar2-intx, cx3, cx3-intx, cx3-system-eqs, cx3pro, cx3pro-secure,
+    /// rmpp
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
     /// Also run cx2, cx3-intx and cx3-system-eqs
@@ -60,7 +62,7 @@ impl Arguments {
         if self.all || !self.only.is_empty() {
             setups.extend(Setup::FURTHER);
         }
-        let names: Vec<_> = setups.iter().map(|setup| setup.name).collect();
+        let names: Vec<_> = setups.iter().map(|setup| setup.name).chain(["rmpp"]).collect();
         for name in &self.only {
             ensure!(
                 names.contains(&name.as_str()),
@@ -109,7 +111,8 @@ fn judge(arguments: &Arguments) -> Result<()> {
         .ancestors()
         .nth(2)
         .context("finding the unpacked tools")?;
-    let recordings = record_linux(&linux::Image::build(tools)?, &setups)?;
+    let image = linux::Image::build(tools)?;
+    let recordings = record_linux(&image, &setups)?;
 
     for (&setup, linux) in setups.iter().zip(&recordings) {
         let ours =
@@ -118,6 +121,9 @@ fn judge(arguments: &Arguments) -> Result<()> {
         if setup.name == Setup::USUAL.name {
             write_figures(linux, &ours)?;
         }
+    }
+    if arguments.wants("rmpp") {
+        rmpp::run(&image, &driver).context("rmpp")?;
     }
     allowed.require_all_listed()?;
     if arguments.only.is_empty() {

@@ -15,7 +15,7 @@ use mlx4_fabric::{DEFAULT_TOPOLOGY, DUT, Fabric};
 pub use boot::boot;
 pub use guest::Guest;
 pub use image::Image;
-use slot::Slot;
+pub use slot::Slot;
 
 use crate::{
     Setup,
