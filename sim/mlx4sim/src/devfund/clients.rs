@@ -16,6 +16,21 @@ use crate::{Adapter, Buffer, CallError, ChildDriver, Program, SM_LID, Work};
 /// How many items a read has room for.
 const BATCH: usize = 16;
 
+const TWO_SHORT_TRIES: SendOptions = SendOptions {
+    id: 0,
+    timeout_ms: 20,
+    retries: 1,
+    report_sent: false,
+};
+
+/// An agent that only sends.
+pub fn with_rmpp() -> Registration {
+    Registration {
+        rmpp: true,
+        ..Registration::default()
+    }
+}
+
 /// A NodeInfo request, which every port answers.
 pub fn probe(tid: u64) -> Mad {
     Mad::get(class::SUBN_LID_ROUTED, attribute::NODE_INFO, 0, tid)
@@ -59,14 +74,10 @@ impl Reader {
         program.call(&Attach {
             options: Attach::FOLLOW,
         })?;
-        let wanted = Registration {
-            rmpp: true,
-            ..Registration::default()
-        };
         Ok(Self {
             rmpp_agent: program
                 .device()
-                .register(&wanted)
+                .register(&with_rmpp())
                 .map_err(CallError::from)?,
             program,
             reads: [None, None],
@@ -92,17 +103,12 @@ impl Reader {
         trace.get_or_insert_with(|| self.program.submit(&Read { wait: 1 }, BATCH));
 
         self.others.retain(|request| request.completion().is_none());
-        let options = SendOptions {
-            timeout_ms: 20,
-            retries: 1,
-            ..SendOptions::default()
-        };
         let (smi, gsi) = (Address::smi(Lid(SM_LID)), Address::gsi(Lid(SM_LID)));
-        let send = MadSend::new(self.program.agent(), &smi, options);
+        let send = MadSend::new(self.program.agent(), &smi, TWO_SHORT_TRIES);
         self.others
             .push(self.program.submit_send(send, &probe(tid).0));
         // Nothing acknowledges this, so every event finds a transfer under way.
-        let send = MadSend::new(self.rmpp_agent, &gsi, options);
+        let send = MadSend::new(self.rmpp_agent, &gsi, TWO_SHORT_TRIES);
         self.others
             .push(self.program.submit_send(send, &table(tid, 600)));
         // This one takes firmware commands, so that some are in flight too.
@@ -131,10 +137,11 @@ impl Reader {
     }
 }
 
-/// The driver of port 1's child. It holds the bus interface and a DMA buffer, and posts from it.
+/// The driver of port 1's child. It holds the bus interface, a DMA buffer to post from, and an agent.
 pub struct Poster {
     child: ChildDriver,
     buffer: Buffer,
+    rmpp_agent: AgentId,
 }
 
 impl Poster {
@@ -142,11 +149,17 @@ impl Poster {
         let child = adapter.child_driver(1)?;
         let buffer = child.allocate_buffer(4096)?;
         child.stage(buffer, 0, &probe(0).0)?;
-        Ok(Self { child, buffer })
+        let rmpp_agent = AgentId(child.register_agent(&(&with_rmpp()).into())?);
+        Ok(Self { child, buffer, rmpp_agent })
     }
 
     /// Posts one send, and says whether the driver took it. `None` once the child has been removed.
     pub fn post(&self, id: u64) -> Result<Option<bool>> {
+        // A transfer as well, which nothing acknowledges. The ends of the earlier ones make room.
+        while unless_refused(self.child.next_received())?.flatten().is_some() {}
+        let send = MadSend::new(self.rmpp_agent, &Address::gsi(Lid(SM_LID)), TWO_SHORT_TRIES);
+        unless_refused(self.child.send_mad(&send, &table(id, 600)))?;
+
         let segment = mlx4_abi::bus::Segment {
             bus_address: self.buffer.bus_address,
             length: ib_mad::MAD_SIZE as u32,

@@ -20,7 +20,7 @@ use mlx4_abi::mad::{Address, MadSend, Registration};
 use mlx4_card::PortState;
 use mlx4_kernel::PnpEvent;
 
-use super::clients::{table, unless_refused};
+use super::clients::{table, unless_refused, with_rmpp};
 use super::{Options, Rig};
 use crate::{Adapter, Program, SM_LID, packet};
 
@@ -221,10 +221,7 @@ fn open(adapter: &Adapter, random: &mut Rng) -> Result<Program> {
     let program = adapter.open()?;
     if !one_in(random, 3) {
         program.bind(1)?;
-        program.device().register(&service::Registration {
-            rmpp: true,
-            ..Default::default()
-        })?;
+        program.device().register(&with_rmpp())?;
     }
     Ok(program)
 }
