@@ -62,7 +62,11 @@ impl Arguments {
         if self.all || !self.only.is_empty() {
             setups.extend(Setup::FURTHER);
         }
-        let names: Vec<_> = setups.iter().map(|setup| setup.name).chain(["rmpp"]).collect();
+        let names: Vec<_> = setups
+            .iter()
+            .map(|setup| setup.name)
+            .chain(["rmpp"])
+            .collect();
         for name in &self.only {
             ensure!(
                 names.contains(&name.as_str()),

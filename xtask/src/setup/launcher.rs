@@ -50,8 +50,11 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
         Toolset::Fabric => {
             each(&libraries, "usr/bin", &["ibsim"])?;
             for program in files::list(&root().join("usr/sbin"))? {
-                if files::read(&program)?.starts_with(b"\x7fELF") {
+                let contents = files::read(&program)?;
+                if contents.starts_with(b"\x7fELF") {
                     libraries.write(&program)?;
+                } else {
+                    write_for_script(&program, &contents)?;
                 }
             }
             Ok(())
@@ -84,6 +87,32 @@ pub fn write_all(toolset: Toolset) -> Result<()> {
             }
             each(&Launcher::default(), "bin", &["busybox"])
         }
+    }
+}
+
+/// The scripts of infiniband-diags expect its programs in /usr/sbin, and a cache under /var.
+fn write_for_script(script: &Path, contents: &[u8]) -> Result<()> {
+    const WITH_CACHE: &str = r#"$IBswcountlimits::cache_dir = $ENV{OSM_CACHE_DIR} // ".";
+        $0 = shift; do $0; die $@ if $@"#;
+    let name = script.file_name().context("a script has no name")?;
+    let launcher = Launcher::default().with("IBPATH", paths::launchers().display());
+    let dump_fts = paths::launchers().join("dump_fts");
+    match name.to_str() {
+        Some("dump_lfts") => launcher.write_as(name, &dump_fts),
+        Some("dump_mfts") => launcher.argument("-M").write_as(name, &dump_fts),
+        _ if contents.starts_with(b"#!/usr/bin/perl") => {
+            // Perl's own modules are unpacked too, unless this machine has them.
+            let own = files::list(&root().join("usr/share/perl")).unwrap_or_default();
+            let modules = std::env::join_paths(own.into_iter().chain([find("usr/share/perl5")?]))?;
+            launcher
+                .with("PERL5LIB", modules.display())
+                .argument("-MIBswcountlimits")
+                .argument("-e")
+                .argument(WITH_CACHE)
+                .argument(script.display())
+                .write_as(name, Path::new("perl"))
+        }
+        _ => launcher.write(script),
     }
 }
 

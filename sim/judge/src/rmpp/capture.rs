@@ -61,7 +61,9 @@ impl<'a> Capture<'a> {
     /// How often a requester has opened the window for a response, by acknowledging segment 0.
     pub fn turns(&self) -> usize {
         let acks = self.segments(ACK);
-        acks.iter().filter(|(_, segment)| *segment == [0; 4]).count()
+        acks.iter()
+            .filter(|(_, segment)| *segment == [0; 4])
+            .count()
     }
 
     /// tshark must find the same segments, no Stop or Abort, and nothing malformed.
@@ -77,17 +79,27 @@ impl<'a> Capture<'a> {
             .args("-n -T fields -e infiniband.rmpp.rmpptype -e _ws.malformed -r".split(' '))
             .arg(file.path())
             .output()?;
-        ensure!(output.status.success(), "tshark: {}", String::from_utf8_lossy(&output.stderr));
+        ensure!(
+            output.status.success(),
+            "tshark: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         let mut segments = 0;
         for (frame, line) in (1..).zip(String::from_utf8(output.stdout)?.lines()) {
             match line.trim() {
                 "0x01" => segments += 1,
                 "" | "0x00" | "0x02" => {}
-                _ => anyhow::bail!("tshark says of packet {frame}: {line}\n{:02x?}", packets[frame - 1]),
+                _ => anyhow::bail!(
+                    "tshark says of packet {frame}: {line}\n{:02x?}",
+                    packets[frame - 1]
+                ),
             }
         }
         let sent = self.segments(DATA).len();
-        ensure!(segments == sent, "tshark finds {segments} of {sent} segments");
+        ensure!(
+            segments == sent,
+            "tshark finds {segments} of {sent} segments"
+        );
         Ok(format!(
             "tshark finds nothing malformed or aborted in {} packets, of which {segments} are segments",
             packets.len()

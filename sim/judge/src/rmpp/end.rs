@@ -33,20 +33,30 @@ impl<'a> End<'a> {
             Self::Ours(network, folder) => shell(network, folder, line)?.output()?,
         };
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        ensure!(output.status.success(), "`{line}`: {}\n{text}", output.status);
+        ensure!(
+            output.status.success(),
+            "`{line}`: {}\n{text}",
+            output.status
+        );
         Ok(text)
     }
 
     /// Runs `work` once an OpenSM at this end has brought the subnet up.
     pub fn with_opensm<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         // A periodic sweep would change the tables between two fetches.
-        let opensm = format!("exec opensm -d2 --sweep 0 --timeout {TIMEOUT} --retries 15 --log_file opensm.log");
+        let opensm = format!(
+            "exec opensm -d2 --sweep 0 --timeout {TIMEOUT} --retries 15 --log_file opensm.log"
+        );
         self.run("rm -f opensm.log")?;
         let child = match self {
-            Self::Linux(guest) => guest.run(&format!("{opensm} >/dev/null 2>&1 &")).map(|_| None)?,
-            Self::Ours(network, folder) => {
-                Some(shell(network, folder, &opensm)?.stdout(Stdio::null()).spawn()?)
-            }
+            Self::Linux(guest) => guest
+                .run(&format!("{opensm} >/dev/null 2>&1 &"))
+                .map(|_| None)?,
+            Self::Ours(network, folder) => Some(
+                shell(network, folder, &opensm)?
+                    .stdout(Stdio::null())
+                    .spawn()?,
+            ),
         };
         let outcome = self.run(AWAIT_SUBNET).and_then(|_| work(self));
         match child {

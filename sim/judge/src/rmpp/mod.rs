@@ -50,7 +50,8 @@ pub fn run(image: &linux::Image, driver: &Path) -> Result<()> {
             let (mut ours, mut theirs) = (End::ours(&network)?, End::Linux(guest));
             let serve = |manager: &mut End, client: &mut End| {
                 let roles = format!("{client} asks OpenSM on {manager}");
-                let outcome = manager.with_opensm(|manager| check(&fabric, &capture, manager, client));
+                let outcome =
+                    manager.with_opensm(|manager| check(&fabric, &capture, manager, client));
                 println!("rmpp: {roles}: {}", outcome.context(roles.clone())?);
                 anyhow::Ok(())
             };
@@ -92,24 +93,40 @@ fn fetch(end: &mut End, (name, records): Table) -> Result<String> {
         "saquery -t {TIMEOUT} --smkey 1 {name} >table && grep -c 'Record dump' table && md5sum table"
     ))?;
     let count = output.lines().next().unwrap_or_default();
-    ensure!(count == records.to_string(), "{end} got {count} of {records} records of {name}");
+    ensure!(
+        count == records.to_string(),
+        "{end} got {count} of {records} records of {name}"
+    );
     Ok(output.trim().into())
 }
 
-fn fetch_tables(fabric: &Fabric, capture: &Capture, manager: &mut End, client: &mut End) -> Result<String> {
+fn fetch_tables(
+    fabric: &Fabric,
+    capture: &Capture,
+    manager: &mut End,
+    client: &mut End,
+) -> Result<String> {
     let mut repeats = 0;
     for (table, [loss, duplication, reordering]) in IMPAIRMENTS {
         // The manager's own copy has not crossed the fabric.
         let original = fetch(manager, table)?;
-        ensure!(fetch(client, table)? == original, "{table:?} differs at the two ends");
+        ensure!(
+            fetch(client, table)? == original,
+            "{table:?} differs at the two ends"
+        );
         for seed in 1.. {
             ensure!(seed <= SEEDS, "no loss made the sender repeat a segment");
             let before = capture.repeated_segments();
             // `saquery` does not repeat a request, so that is spared.
-            fabric.command(&format!("After 1 Impair {loss} {duplication} {reordering} {seed}"))?;
+            fabric.command(&format!(
+                "After 1 Impair {loss} {duplication} {reordering} {seed}"
+            ))?;
             let copy = fetch(client, table).with_context(|| format!("impaired, seed {seed}"))?;
             fabric.command("Impair 0 0 0 0")?;
-            ensure!(copy == original, "{table:?} differs when impaired, seed {seed}");
+            ensure!(
+                copy == original,
+                "{table:?} differs when impaired, seed {seed}"
+            );
             repeats = capture.repeated_segments() - before;
             if loss == 0 || repeats != 0 {
                 break;
@@ -133,5 +150,7 @@ fn validate(_: &Fabric, capture: &Capture, _: &mut End, client: &mut End) -> Res
     }
     let turns = capture.turns() - before;
     ensure!(turns != 0, "osmtest made no double-sided transfer");
-    Ok(format!("osmtest passes, with {turns} double-sided transfers"))
+    Ok(format!(
+        "osmtest passes, with {turns} double-sided transfers"
+    ))
 }

@@ -150,13 +150,20 @@ impl Poster {
         let buffer = child.allocate_buffer(4096)?;
         child.stage(buffer, 0, &probe(0).0)?;
         let rmpp_agent = AgentId(child.register_agent(&(&with_rmpp()).into())?);
-        Ok(Self { child, buffer, rmpp_agent })
+        Ok(Self {
+            child,
+            buffer,
+            rmpp_agent,
+        })
     }
 
     /// Posts one send, and says whether the driver took it. `None` once the child has been removed.
     pub fn post(&self, id: u64) -> Result<Option<bool>> {
         // A transfer as well, which nothing acknowledges. The ends of the earlier ones make room.
-        while unless_refused(self.child.next_received())?.flatten().is_some() {}
+        while unless_refused(self.child.next_received())?
+            .flatten()
+            .is_some()
+        {}
         let send = MadSend::new(self.rmpp_agent, &Address::gsi(Lid(SM_LID)), TWO_SHORT_TRIES);
         unless_refused(self.child.send_mad(&send, &table(id, 600)))?;
 

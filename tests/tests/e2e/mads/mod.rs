@@ -2,5 +2,6 @@
 
 mod agent;
 mod ioctl;
+mod programs;
 mod service;
 mod waiting_requests;
