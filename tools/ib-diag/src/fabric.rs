@@ -86,6 +86,13 @@ pub struct Manager {
 }
 
 impl Manager {
+    /// From a reply of SMInfo.
+    pub fn of(reply: &ib_mad::Mad) -> Self {
+        const PRIORITY_AND_STATE: usize = 20;
+        let byte = reply.smp_data()[PRIORITY_AND_STATE];
+        Self { priority: byte >> 4, state: byte & 0xf }
+    }
+
     /// Whether it manages the subnet.
     pub fn is_master(self) -> bool {
         self.state == 3

@@ -11,14 +11,12 @@ mod fabric;
 mod filter;
 mod finding;
 mod flags;
-#[allow(dead_code)]
 mod notes;
 mod number;
 mod output;
 mod perf;
 mod port;
 mod progress;
-mod query;
 mod records;
 mod remote;
 mod route;
@@ -39,7 +37,8 @@ use cli::{Cli, Command, Usage};
 use table::BAD;
 
 fn main() -> ExitCode {
-    match run(&Cli::parse()) {
+    let result = if capture::extcap::is_called() { capture::extcap::run() } else { run(&Cli::parse()) };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -38,6 +38,15 @@ pub fn rate(per_second: f64, unit: &str) -> String {
     }
 }
 
+/// A time in the largest unit of which it has at least two: `90 s`, `3 min`, `5 h`.
+pub fn duration(time: std::time::Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
+
 /// Bytes as hex digits.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -1,11 +1,10 @@
 //! Standard output and standard error.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
 use crate::table::WARNING;
@@ -24,15 +23,6 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 /// Whether `path` stands for standard output.
 pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
-}
-
-/// Creates a file, or takes standard output for `-`.
-pub fn create(path: &Path) -> Result<BufWriter<Box<dyn Write>>> {
-    Ok(BufWriter::new(if is_stdout(path) {
-        Box::new(io::stdout())
-    } else {
-        Box::new(File::create(path).with_context(|| format!("cannot create {}", path.display()))?)
-    }))
 }
 
 /// Tells the user something that is not part of the result. It is no error if nobody listens.

@@ -1,9 +1,11 @@
 //! `mlx4ctl status`.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use connectx::query::FirmwareVersion;
+use ib_diag::link::{LinkEnd, Rate};
 use ib_mad::{Inert, PhysicalState, PortInfo, PortState};
 use mlx4_abi::ioctl::status::{Port, Status};
 use mlx4_trace::StatFlags;
@@ -12,55 +14,88 @@ use serde_json::json;
 
 use crate::cli::Global;
 use crate::device::{self, Device};
-use crate::output;
+use crate::{number, output};
 use crate::table::{BAD, Cell, GOOD, Table, WARNING};
 
 /// An adapter as it is shown; the fields are the JSON keys.
 #[derive(Serialize)]
 pub struct AdapterView {
-    adapter: u32,
-    slot: Option<u8>,
-    state: &'static str,
-    device_id: u16,
-    model: &'static str,
-    firmware: String,
-    board_id: String,
-    node_guid: String,
-    interrupt: &'static str,
-    driver_version: String,
+    pub adapter: u32,
+    pub slot: Option<u8>,
+    pub state: &'static str,
+    pub device_id: u16,
+    pub model: &'static str,
+    pub firmware: String,
+    pub board_id: String,
+    pub node_guid: String,
+    pub interrupt: &'static str,
+    pub driver_version: String,
     /// The running image, as a symbol server names it.
     image: String,
     path: Option<String>,
-    stat_flags: u32,
-    registry_stat_flags: u32,
-    readers: u32,
-    ring_capacity: u64,
-    recorded: u64,
-    ports: Vec<PortView>,
+    pub stat_flags: u32,
+    pub registry_stat_flags: u32,
+    pub readers: u32,
+    pub ring_capacity: u64,
+    pub recorded: u64,
+    pub restarts: u32,
+    last_failure: Option<Failure>,
+    secure_host: bool,
+    pub ports: Vec<PortView>,
 }
 
 #[derive(Serialize)]
-struct PortView {
-    port: u8,
-    link_layer: &'static str,
-    state: &'static str,
-    physical_state: Option<&'static str>,
-    lid: u16,
-    lmc: u8,
-    sm_lid: u16,
-    lanes: Option<u8>,
-    speed: Option<&'static str>,
-    mtu: Option<u16>,
-    guid: String,
-    qpns: [u32; 2],
-    cqn: u32,
+pub struct PortView {
+    pub port: u8,
+    pub link_layer: &'static str,
+    pub state: &'static str,
+    pub physical_state: Option<&'static str>,
+    pub lid: u16,
+    pub lmc: u8,
+    pub sm_lid: u16,
+    pub lanes: Option<u8>,
+    pub speed: Option<&'static str>,
+    pub mtu: Option<u16>,
+    pub guid: String,
+    pub qpns: [u32; 2],
+    pub cqn: u32,
+    link_layer_source: &'static str,
+    pub link_downs: u32,
+    #[serde(skip)]
+    pub rate: Option<Rate>,
+    /// PortState and PortPhysicalState.
+    #[serde(skip)]
+    pub codes: (u8, u8),
+}
+
+/// When and why the card died, hung or vanished.
+#[derive(Serialize)]
+pub struct Failure {
+    pub cause: String,
+    age_ns: u64,
+}
+
+impl Failure {
+    pub fn last(status: &Status) -> Option<Self> {
+        (status.last_failure_ns != 0).then(|| Self {
+            cause: text(&status.last_failure_cause),
+            age_ns: status.uptime_ns.saturating_sub(status.last_failure_ns),
+        })
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_nanos(self.age_ns)
+    }
+}
+
+/// A field that is padded with zeros, made safe to print.
+pub fn text(field: &[u8]) -> String {
+    Inert(field.split(|&byte| byte == 0).next().unwrap_or_default()).to_string()
 }
 
 pub fn run(global: &Global) -> Result<()> {
-    let mut devices = device::open(global.adapter)?;
-    let views = devices
-        .iter_mut()
-        .map(|device| AdapterView::read(device, global.port));
+    let devices = device::open(global.adapter)?;
+    let views = devices.iter().map(|device| AdapterView::read(device, global.port));
     let views = views.collect::<Result<Vec<_>>>()?;
     if global.json {
         return output::print_json(&json!({ "adapters": views }));
@@ -68,14 +103,27 @@ pub fn run(global: &Global) -> Result<()> {
     let mut out = anstream::stdout().lock();
     adapter_table(&views).write(&mut out)?;
     writeln!(out)?;
-    Ok(port_table(&views).write(&mut out)?)
+    port_table(&views).write(&mut out)?;
+    for view in &views {
+        let adapter = view.adapter;
+        if let Some(failure) = &view.last_failure {
+            let (age, cause) = (number::duration(failure.age()), &failure.cause);
+            writeln!(out, "\nAdapter {adapter} last failed {age} ago: {cause}. Restarts: {}.", view.restarts)?;
+        }
+        if view.secure_host {
+            writeln!(out, "\nAdapter {adapter} is in secure host mode: its firmware keeps the traffic of QP0.")?;
+        }
+    }
+    Ok(())
 }
 
 impl AdapterView {
-    pub fn read(device: &mut Device, only_port: Option<u8>) -> Result<Self> {
-        let (status, ports) = device.status()?;
+    pub fn read(device: &Device, only_port: Option<u8>) -> Result<Self> {
+        Self::new(device, device.status()?, only_port)
+    }
+
+    pub fn new(device: &Device, (status, ports): (Status, Vec<Port>), only_port: Option<u8>) -> Result<Self> {
         let [major, minor, subminor] = status.firmware;
-        let board_id = status.board_id.split(|&byte| byte == 0).next();
         Ok(Self {
             adapter: device.number,
             slot: status.slot(),
@@ -92,7 +140,7 @@ impl AdapterView {
                 subminor,
             }
             .to_string(),
-            board_id: Inert(board_id.unwrap_or_default()).to_string(),
+            board_id: text(&status.board_id),
             node_guid: format!("{:#018x}", status.node_guid),
             interrupt: if status.message_interrupt != 0 {
                 "MSI-X"
@@ -107,6 +155,9 @@ impl AdapterView {
             readers: status.readers,
             ring_capacity: status.ring_capacity,
             recorded: status.recorded,
+            restarts: status.restarts,
+            last_failure: Failure::last(&status),
+            secure_host: status.secure_host != 0,
             ports: device::select_ports(ports, only_port)?
                 .iter()
                 .map(PortView::new)
@@ -116,6 +167,10 @@ impl AdapterView {
 }
 
 impl PortView {
+    pub fn is_ethernet(&self) -> bool {
+        self.link_layer == "Ethernet"
+    }
+
     fn new(port: &Port) -> Self {
         let is_ethernet = port.link_layer == Port::ETHERNET;
         // Width and speed mean nothing while the link is down.
@@ -127,6 +182,7 @@ impl PortView {
             link.set_capability_mask(port.capability_mask);
             link.set_neighbor_mtu(port.mtu);
         }
+        let rate = LinkEnd::adapter(&link, port.is_fdr10 != 0).rate();
         Self {
             port: port.port,
             link_layer: if is_ethernet {
@@ -144,11 +200,19 @@ impl PortView {
             lmc: port.lmc,
             sm_lid: port.sm_lid,
             lanes: link.lanes(),
-            speed: link.speed_name(),
+            speed: rate.map(|rate| rate.speed.name()),
             mtu: link.mtu_bytes(),
             guid: format!("{:#018x}", port.guid),
             qpns: port.qpns,
             cqn: port.cqn,
+            link_layer_source: match port.link_layer_source {
+                Port::BY_SENSING => "sensed",
+                Port::BY_REGISTRY => "registry",
+                _ => "firmware",
+            },
+            link_downs: port.link_downs,
+            rate,
+            codes: (PortState(port.state).max(PortState::DOWN).0, port.physical_state),
         }
     }
 }
@@ -210,13 +274,9 @@ fn port_table(views: &[AdapterView]) -> Table {
                 Cell::optional(port.physical_state),
                 assigned(port.lid),
                 assigned(port.sm_lid),
-                Cell::optional(
-                    port.lanes
-                        .zip(port.speed)
-                        .map(|(lanes, speed)| format!("{lanes}x {speed}")),
-                ),
+                Cell::optional(port.rate),
                 Cell::optional(port.mtu),
-                Cell::optional((port.link_layer != "Ethernet").then_some(&port.guid)),
+                Cell::optional((!port.is_ethernet()).then_some(&port.guid)),
             ]);
         }
     }

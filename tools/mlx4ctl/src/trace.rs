@@ -13,12 +13,9 @@ use mlx4_trace::{Exchanges, Heading, Kind, Observed, Record, Request, StatFlags,
 use serde_json::{Map, Value, json};
 
 use crate::cli::Global;
-use crate::records::{Event, Selection, Source};
+use crate::records::{EXCHANGES, Event, Selection, Source};
 use crate::table::{BAD, HEADING, WARNING};
 use crate::{decode, output, stop};
-
-/// Exchanges that are kept for each adapter.
-const EXCHANGES: u16 = 8192;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,6 +37,7 @@ pub struct Args {
 pub fn run(args: &Args, global: &Global) -> Result<()> {
     let source = Source::attach(&args.records, global)?;
     stop::on_closed_output();
+    args.records.announce();
     let mut printer = Printer {
         json: global.json,
         keys: global.keys(),
@@ -90,7 +88,11 @@ impl Printer {
                 exchanges.gap();
                 self.lost(adapter, records)
             }
-            Event::CaughtUp(u64::MAX) => {
+            Event::Gap | Event::Removed | Event::Returned(_) => {
+                exchanges.gap();
+                Ok(())
+            }
+            Event::End => {
                 while let Some((outcome, exchange)) = exchanges.pop_at_end() {
                     self.verdict(adapter, outcome, exchange)?;
                 }

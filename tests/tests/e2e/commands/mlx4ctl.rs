@@ -227,7 +227,7 @@ fn a_reader_outlasts_sleep_and_stops_cleanly_on_a_closed_pipe_a_count_or_removal
         mlx4ctl trace --json --count 1 >counted 2>ready2 & retry grep -qs Listening ready2
         mlx4sim event sleep; mlx4sim event wake; retry query; wait $!
 
-        mlx4ctl capture -w cut.pcapng 2>removed & retry grep -qs Listening removed
+        mlx4ctl capture -w cut.pcapng --wait 1 2>removed & retry grep -qs Listening removed
         query; mlx4sim event disable
         wait $! || echo $? >>removed
         mlx4ctl decode cut.pcapng >/dev/null 2>warnings"#,

@@ -1,6 +1,10 @@
 //! The commands of `mlx4ctl` that read one adapter.
 
 mod capture;
+mod capture_files;
 mod counters;
 mod doctor;
+mod doctor_link;
+mod extcap;
 mod mlx4ctl;
+mod monitoring;

@@ -70,7 +70,6 @@ fn read_fdr10(session: &mut Session<'_>, fabric: &mut Fabric) -> Result<()> {
 }
 
 fn read_managers(session: &mut Session<'_>, fabric: &mut Fabric) -> Result<()> {
-    const PRIORITY_AND_STATE: usize = 20;
     let runs_manager = |&end: &End| {
         (fabric.info(end)).is_some_and(|info| info.capability_mask() & capability::IS_SM != 0)
     };
@@ -81,11 +80,7 @@ fn read_managers(session: &mut Session<'_>, fabric: &mut Fabric) -> Result<()> {
         jobs,
         |fabric, &end| fabric.get(end, attribute::SM_INFO, 0),
         |fabric, end, answer| {
-            let byte = answer.map(|reply| reply.smp_data()[PRIORITY_AND_STATE]);
-            let manager = byte.map(|byte| Manager {
-                priority: byte >> 4,
-                state: byte & 0xf,
-            });
+            let manager = answer.map(|reply| Manager::of(&reply));
             fabric.managers.insert(end, manager);
             None
         },

@@ -19,6 +19,7 @@ fn adapter(sample: &Sample) -> Value {
         "adapter": sample.adapter,
         "uptime_ns": sample.uptime_ns,
         "read_error": sample.read_error,
+        "ethernet_ports": Value::from_iter(sample.ethernet_ports()),
         "slowest_command": Opcode(totals.slowest_command_opcode as u16).name(),
         "slowest_command_us": totals.slowest_command_microseconds,
     });
@@ -30,10 +31,8 @@ fn adapter(sample: &Sample) -> Value {
 
 fn port(adapter: u32, sample: &PortSample) -> Value {
     let totals = &sample.counters.totals;
-    let inexact = LinkCounter::ALL
-        .into_iter()
-        .filter(|&counter| !totals.is_exact(counter));
-    let lower_bounds: Vec<_> = inexact.map(LinkCounter::name).collect();
+    let inexact = sample.exactness().filter(|&(_, is_exact)| !is_exact);
+    let lower_bounds: Vec<_> = inexact.map(|(name, _)| name).collect();
     let mut object = json!({
         "adapter": adapter,
         "port": sample.counters.port,

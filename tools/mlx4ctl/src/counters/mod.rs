@@ -4,20 +4,20 @@ pub mod json;
 mod prometheus;
 mod text;
 
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use mlx4_abi::counters::{AdapterSnapshot, LinkCounter};
 use mlx4_abi::ioctl::Error;
 use mlx4_abi::ioctl::counters::{GetCounters, PortCounters};
 use mlx4_abi::ioctl::status::Port;
+use mlx4_abi::counters::{AdapterSnapshot, LinkCounter, MadCounter, PortSnapshot};
 
 use crate::cli::{Global, Usage};
 use crate::device::{self, Device};
-use crate::{output, stop};
-
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+use crate::output;
+use crate::status::AdapterView;
+use crate::watch::Watch;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,12 +29,8 @@ Examples:
   mlx4ctl counters --watch 10 --json
   mlx4ctl counters --prometheus     For the textfile collector of an exporter")]
 pub struct Args {
-    /// Repeat every SECONDS, with rates
-    #[arg(long, short, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1", value_parser = parse_interval)]
-    watch: Option<Duration>,
-    /// Stop watching after this many readings
-    #[arg(long, short, value_name = "N", requires = "watch", value_parser = clap::value_parser!(u64).range(1..))]
-    count: Option<u64>,
+    #[command(flatten)]
+    watch: Watch,
     /// Print Prometheus' text format
     #[arg(long, conflicts_with = "watch")]
     prometheus: bool,
@@ -43,6 +39,7 @@ pub struct Args {
 /// One adapter's totals at one moment.
 pub struct Sample {
     adapter: u32,
+    status: AdapterView,
     uptime_ns: u64,
     /// Why the card could not be read, which leaves its totals as they last were.
     read_error: Option<String>,
@@ -60,35 +57,22 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     if args.prometheus && global.json {
         bail!(Usage("choose one of --json and --prometheus".into()));
     }
-    let mut devices = device::open(global.adapter)?;
+    let devices = device::open(global.adapter)?;
     if global.port.is_some() {
-        for device in &mut devices {
+        for device in &devices {
             device::select_port(device.last_status()?.1, global.port)?;
         }
     }
-    if args.watch.is_some() {
-        stop::on_ctrl_c()?;
-        stop::on_closed_output();
-    }
     let mut earlier = Vec::new();
-    for reading in 1.. {
-        let started = Instant::now();
-        let samples = devices
-            .iter_mut()
-            .map(|device| Sample::read(device, global.port));
+    args.watch.repeat(|| {
+        let samples = devices.iter().map(|device| Sample::read(device, global.port));
         let mut samples = samples.collect::<Result<Vec<_>>>()?;
         for (sample, earlier) in samples.iter_mut().zip(&earlier) {
             sample.add_rates(earlier);
         }
-        print(&samples, args, global)?;
         earlier = samples;
-        match args.watch {
-            Some(interval)
-                if args.count != Some(reading) && stop::sleep_until(started + interval) => {}
-            _ => break,
-        }
-    }
-    Ok(())
+        print(&earlier, args, global)
+    })
 }
 
 fn print(samples: &[Sample], args: &Args, global: &Global) -> Result<()> {
@@ -98,9 +82,7 @@ fn print(samples: &[Sample], args: &Args, global: &Global) -> Result<()> {
     } else if args.prometheus {
         prometheus::write(&mut page, samples)?;
     } else {
-        if args.watch.is_some() && io::stdout().is_terminal() {
-            write!(page, "{CLEAR_SCREEN}")?;
-        }
+        args.watch.start_page(&mut page)?;
         text::write(&mut page, samples)?;
     }
     anstream::stdout().write_all(&page)?;
@@ -116,7 +98,7 @@ fn print(samples: &[Sample], args: &Args, global: &Global) -> Result<()> {
 }
 
 impl Sample {
-    pub fn read(device: &mut Device, only_port: Option<u8>) -> Result<Self> {
+    pub fn read(device: &Device, only_port: Option<u8>) -> Result<Self> {
         let (body, ports) = device.list(&GetCounters {}, Port::MAX)?;
         let ports = ports
             .into_iter()
@@ -126,6 +108,7 @@ impl Sample {
             uptime_ns: body.uptime_ns,
             read_error: (body.read_status != 0)
                 .then(|| device.explain(Error(body.read_status).into()).to_string()),
+            status: AdapterView::new(device, device.last_status()?, only_port)?,
             totals: body.totals,
             ports: ports
                 .map(|counters| PortSample {
@@ -134,6 +117,12 @@ impl Sample {
                 })
                 .collect(),
         })
+    }
+
+    /// The ports that have no counters here.
+    fn ethernet_ports(&self) -> impl Iterator<Item = u8> {
+        let ports = self.status.ports.iter();
+        ports.filter(|port| port.is_ethernet()).map(|port| port.port)
     }
 
     /// A stale total would give a rate of zero, and then one that is too high.
@@ -145,7 +134,11 @@ impl Sample {
             return;
         }
         let seconds = Duration::from_nanos(self.uptime_ns - earlier.uptime_ns).as_secs_f64();
-        for (port, before) in self.ports.iter_mut().zip(&earlier.ports) {
+        for port in &mut self.ports {
+            // A restart can change which ports are InfiniBand.
+            let Some(before) = earlier.ports.iter().find(|it| it.counters.port == port.counters.port) else {
+                continue;
+            };
             let (now, before) = (&port.counters.totals, &before.counters.totals);
             let rate =
                 |counter| now.link(counter).saturating_sub(before.link(counter)) as f64 / seconds;
@@ -154,12 +147,15 @@ impl Sample {
     }
 }
 
-fn parse_interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (0.1..=86_400.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("expected seconds, from 0.1 to 86400")
+impl PortSample {
+    /// Whether the driver could follow every request, so that `mads_unanswered` has missed none.
+    fn is_unanswered_exact(&self) -> bool {
+        self.counters.totals.lower_bounds & PortSnapshot::UNANSWERED_LOWER_BOUND == 0
+    }
+
+    /// Each total that can be a lower bound, and whether it is exact.
+    fn exactness(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let link = LinkCounter::ALL.map(|counter| (counter.name(), self.counters.totals.is_exact(counter)));
+        link.into_iter().chain([(MadCounter::Unanswered.name(), self.is_unanswered_exact())])
+    }
 }

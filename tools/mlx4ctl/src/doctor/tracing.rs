@@ -4,8 +4,8 @@ use mlx4_abi::ioctl::status::Status;
 use mlx4_trace::{Filter, SLOTS, StatFlags};
 
 use super::Finding;
-use super::Severity::{Note, Ok, Problem, Warning};
 use crate::filter;
+use crate::finding::Severity::{Note, Ok, Problem, Warning};
 
 pub(super) fn examine(status: &Status) -> Vec<Finding> {
     if status.slot().is_none() {

@@ -89,7 +89,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         What::Cq => Kind::Cq,
         What::Eq => Kind::Eq,
     };
-    let mut device = device::open_one(global.adapter)?;
+    let device = device::open_one(global.adapter)?;
     let (status, ports) = device.last_status()?;
     let port = match kind {
         Kind::Mpt | Kind::Mtt | Kind::Eq => Port {
@@ -114,7 +114,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         to_debugger: args.debugger.into(),
         ..own
     };
-    let object = Object::read(&mut device, kind, &request)?;
+    let object = Object::read(&device, kind, &request)?;
     if global.json {
         return output::print_json(&object.json());
     }
@@ -151,7 +151,7 @@ struct Object {
 }
 
 impl Object {
-    fn read(device: &mut Device, kind: Kind, request: &Dump) -> Result<Self> {
+    fn read(device: &Device, kind: Kind, request: &Dump) -> Result<Self> {
         let reply = device.list(request, Dump::MAX_BYTES);
         let (body, bytes) =
             reply.with_context(|| format!("cannot dump {} {:#x}", kind.name(), request.id))?;

@@ -3,7 +3,7 @@
 //! A report matters most when the card is ill, so a part that fails holds its error, and the
 //! rest is written all the same.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -12,6 +12,7 @@ use connectx::dump::Kind;
 use ib_mad::Keys;
 use mlx4_abi::ioctl::status::Port;
 use mlx4_abi::ioctl::trace::{Attach, Record};
+use safe_file::NewFile;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use zerocopy::IntoBytes;
@@ -20,7 +21,7 @@ use super::{Object, own_object};
 use crate::cli::Global;
 use crate::counters::{self, Sample};
 use crate::device::{self, Device};
-use crate::records::Ring;
+use crate::records::{self, Ring};
 use crate::status::AdapterView;
 use crate::{number, output, trace};
 
@@ -87,30 +88,32 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
         }
         None => PathBuf::from("-"),
     };
-    let mut out = output::create(&path)?;
-    let written = serde_json::to_writer_pretty(&mut out, &report).map_err(io::Error::from);
-    let written = written
-        .and_then(|()| writeln!(out))
-        .and_then(|()| out.flush());
-    written.with_context(|| format!("cannot write {}", path.display()))?;
-    if !output::is_stdout(&path) {
-        output::remark(format_args!("Wrote {}.", path.display()));
+    let write = |out: &mut dyn Write| {
+        serde_json::to_writer_pretty(&mut *out, &report)?;
+        writeln!(out).and_then(|()| out.flush())
+    };
+    if output::is_stdout(&path) {
+        return Ok(write(&mut BufWriter::new(io::stdout().lock()))?);
     }
+    let mut file = NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    let written = write(&mut file).and_then(|()| file.commit());
+    written.with_context(|| format!("cannot write {}", path.display()))?;
+    output::remark(format_args!("Wrote {}.", path.display()));
     Ok(())
 }
 
-fn read_adapter(mut device: Device, global: &Global) -> AdapterReport {
+fn read_adapter(device: Device, global: &Global) -> AdapterReport {
     AdapterReport {
-        status: AdapterView::read(&mut device, None).into(),
-        counters: Sample::read(&mut device, None)
+        status: AdapterView::read(&device, None).into(),
+        counters: Sample::read(&device, None)
             .map(|sample| counters::json::report(&[sample]))
             .into(),
-        contexts: read_contexts(&mut device).into(),
+        contexts: read_contexts(&device).into(),
         ring: Records::read(device, global).into(),
     }
 }
 
-fn read_contexts(device: &mut Device) -> Result<Vec<Part<Value>>> {
+fn read_contexts(device: &Device) -> Result<Vec<Part<Value>>> {
     let (status, ports) = device.last_status()?;
     let first = Port {
         port: 1,
@@ -150,8 +153,8 @@ impl Records {
             keys: global.keys(),
             records: Vec::new(),
         };
-        Ring::attach(device, Attach::BACKLOG, global)?.drain(|(_, records)| {
-            ring.records.extend(records);
+        Ring::attach(device, Attach::BACKLOG | records::key_option(global))?.drain(|delivery| {
+            ring.records.extend(delivery.records);
             true
         })?;
         Ok(ring)
