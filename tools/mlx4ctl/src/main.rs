@@ -42,9 +42,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            output::remark(format_args!("{BAD}error:{BAD:#} {error:#}"));
+            output::inform(format_args!("{BAD}error:{BAD:#} {error:#}"));
             if let Some(advice) = device::advice(&error) {
-                output::remark(advice);
+                output::inform(advice);
             }
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }

@@ -26,10 +26,10 @@ pub fn is_stdout(path: &Path) -> bool {
 }
 
 /// Tells the user something that is not part of the result. It is no error if nobody listens.
-pub fn remark(text: impl Display) {
+pub fn inform(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
 pub fn warn(text: impl Display) {
-    remark(format_args!("{WARNING}warning:{WARNING:#} {text}"));
+    inform(format_args!("{WARNING}warning:{WARNING:#} {text}"));
 }

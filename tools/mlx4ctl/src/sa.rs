@@ -92,7 +92,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     }
     out.flush()?;
     if total == 0 {
-        output::remark("No record matches.");
+        output::inform("No record matches.");
     }
     Ok(())
 }

@@ -3,6 +3,9 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use tabled::builder::Builder;
+use tabled::settings::object::Columns;
+use tabled::settings::{self, Alignment, Color, Padding};
 
 pub const HEADING: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -57,33 +60,32 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let widths: Vec<usize> = (0..self.right_aligned.len())
-            .map(|column| {
-                let cells = self.rows.iter().filter_map(|row| row.get(column));
-                cells
-                    .map(|cell| cell.text.chars().count())
-                    .max()
-                    .unwrap_or(0)
-            })
-            .collect();
-        for row in &self.rows {
-            let blank = row
-                .iter()
-                .rev()
-                .take_while(|cell| cell.text.is_empty())
-                .count();
-            let row = &row[..row.len() - blank];
-            for (column, (Cell { text, style }, &width)) in row.iter().zip(&widths).enumerate() {
-                let gap = if column == 0 { "" } else { "  " };
-                if self.right_aligned[column] {
-                    write!(out, "{gap}{style}{text:>width$}{style:#}")?;
-                } else {
-                    let width = if column + 1 == row.len() { 0 } else { width };
-                    write!(out, "{gap}{style}{text:width$}{style:#}")?;
-                }
-            }
-            writeln!(out)?;
+        let texts = self.rows.iter().map(|row| row.iter().map(|cell| cell.text.as_str()));
+        let mut table = Builder::from_iter(texts).build();
+        table.with(settings::Style::empty()).with(Padding::new(0, 2, 0, 0));
+        for (column, _) in self.right_aligned.iter().enumerate().filter(|(_, is_right)| **is_right) {
+            table.modify(Columns::one(column), Alignment::right());
         }
-        Ok(())
+        for (row, cells) in self.rows.iter().enumerate() {
+            for (column, Cell { style, .. }) in cells.iter().enumerate() {
+                table.modify((row, column), Color::new(format!("{style}"), format!("{style:#}")));
+            }
+        }
+        table.to_string().lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_whatever_the_colour_and_the_width_of_a_letter() {
+        let mut table = Table::new(&["NAME", ">LID", "STATE"]);
+        table.row([Cell::plain("計算機"), Cell::styled(7, BAD), Cell::styled("Down", BAD)]);
+        table.row([Cell::plain("sw"), Cell::plain(1234)]);
+        let mut out = anstream::StripStream::new(Vec::new());
+        table.write(&mut out).unwrap();
+        assert_eq!(String::from_utf8(out.into_inner()).unwrap(), "NAME     LID  STATE\n計算機     7  Down\nsw      1234\n");
     }
 }

@@ -81,7 +81,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     if global.json && !is_stream {
         output::print_json(&summary)?;
     } else {
-        output::remark(text);
+        output::inform(text);
     }
     ended
 }

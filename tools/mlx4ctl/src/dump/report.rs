@@ -98,7 +98,7 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
     let mut file = NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
     let written = write(&mut file).and_then(|()| file.commit());
     written.with_context(|| format!("cannot write {}", path.display()))?;
-    output::remark(format_args!("Wrote {}.", path.display()));
+    output::inform(format_args!("Wrote {}.", path.display()));
     Ok(())
 }
 

@@ -86,7 +86,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
             .links()
             .any(|link| [link.a, link.b].contains(&End { node: 0, port }))
         {
-            output::remark(format_args!(
+            output::inform(format_args!(
                 "Port {port} has a link that this walk did not reach; --port {port} starts there."
             ));
         }

@@ -54,7 +54,7 @@ impl Selection {
     /// Tells the user how to stop, if nothing else will.
     pub fn announce(&self) {
         if !self.ring && self.command.is_empty() {
-            output::remark("Listening; Ctrl-C stops.");
+            output::inform("Listening; Ctrl-C stops.");
         }
     }
 }
@@ -100,7 +100,7 @@ impl<'a> Source<'a> {
 
             let filter = Filter::from(status.filter);
             if filter != Filter::default() {
-                output::remark(format_args!("Adapter {number} has a filter: {}.", filter::describe(&filter)));
+                output::inform(format_args!("Adapter {number} has a filter: {}.", filter::describe(&filter)));
             }
             if !args.ring && status.slot().is_none() {
                 output::warn(format_args!("adapter {number} records nothing while it has no slot"));
@@ -235,7 +235,7 @@ impl<'a> Source<'a> {
                 }
                 Message::Returned(filter) => {
                     removed -= 1;
-                    output::remark(format_args!("Adapter {adapter} is back."));
+                    output::inform(format_args!("Adapter {adapter} is back."));
                     sink(adapter, Event::Returned(filter))?;
                 }
             }
