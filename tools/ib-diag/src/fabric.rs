@@ -90,7 +90,10 @@ impl Manager {
     pub fn of(reply: &ib_mad::Mad) -> Self {
         const PRIORITY_AND_STATE: usize = 20;
         let byte = reply.smp_data()[PRIORITY_AND_STATE];
-        Self { priority: byte >> 4, state: byte & 0xf }
+        Self {
+            priority: byte >> 4,
+            state: byte & 0xf,
+        }
     }
 
     /// Whether it manages the subnet.

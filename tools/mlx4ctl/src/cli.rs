@@ -86,6 +86,9 @@ pub enum Command {
     Counters(counters::Args),
     /// Show the card's contexts and queue entries, or write a bug report
     Dump(dump::Args),
+    /// List the card's queues and memory regions by owner
+    #[command(after_help = "Examples:\n  mlx4ctl objects\n  mlx4ctl objects --port 1 --json")]
+    Objects,
     /// Say why there is no trace or no link
     #[command(
         after_help = "Exits with 1 if it finds a problem.\n\nExamples:\n  mlx4ctl doctor\n  mlx4ctl doctor --port 2 --json"

@@ -13,6 +13,7 @@ mod finding;
 mod flags;
 mod notes;
 mod number;
+mod objects;
 mod output;
 mod perf;
 mod port;
@@ -37,7 +38,11 @@ use cli::{Cli, Command, Usage};
 use table::BAD;
 
 fn main() -> ExitCode {
-    let result = if capture::extcap::is_called() { capture::extcap::run() } else { run(&Cli::parse()) };
+    let result = if capture::extcap::is_called() {
+        capture::extcap::run()
+    } else {
+        run(&Cli::parse())
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
@@ -67,6 +72,7 @@ fn run(Cli { global, command }: &Cli) -> anyhow::Result<()> {
         Command::Port(args) => port::run(args, global),
         Command::Counters(args) => counters::run(args, global),
         Command::Dump(args) => dump::run(args, global),
+        Command::Objects => objects::run(global),
         Command::Doctor => doctor::run(global),
         Command::Completions { shell } => {
             // The generator panics if it cannot write, so it gets a buffer.

@@ -25,6 +25,11 @@ pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// A field of the driver's that is padded with zeros, made safe to print.
+pub fn padded_text(field: &[u8]) -> String {
+    ib_mad::Inert(field.split(|&byte| byte == 0).next().unwrap_or_default()).to_string()
+}
+
 /// Tells the user something that is not part of the result. It is no error if nobody listens.
 pub fn inform(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use connectx::query::FirmwareVersion;
 use ib_diag::link::{LinkEnd, Rate};
-use ib_mad::{Inert, PhysicalState, PortInfo, PortState};
+use ib_mad::{PhysicalState, PortInfo, PortState};
 use mlx4_abi::ioctl::status::{Port, Status};
 use mlx4_trace::StatFlags;
 use serde::Serialize;
@@ -14,8 +14,8 @@ use serde_json::json;
 
 use crate::cli::Global;
 use crate::device::{self, Device};
-use crate::{number, output};
 use crate::table::{BAD, Cell, GOOD, Table, WARNING};
+use crate::{number, objects, output};
 
 /// An adapter as it is shown; the fields are the JSON keys.
 #[derive(Serialize)]
@@ -41,6 +41,7 @@ pub struct AdapterView {
     pub restarts: u32,
     last_failure: Option<Failure>,
     secure_host: bool,
+    child_objects: Option<ChildObjects>,
     pub ports: Vec<PortView>,
 }
 
@@ -78,7 +79,7 @@ pub struct Failure {
 impl Failure {
     pub fn last(status: &Status) -> Option<Self> {
         (status.last_failure_ns != 0).then(|| Self {
-            cause: text(&status.last_failure_cause),
+            cause: output::padded_text(&status.last_failure_cause),
             age_ns: status.uptime_ns.saturating_sub(status.last_failure_ns),
         })
     }
@@ -88,14 +89,18 @@ impl Failure {
     }
 }
 
-/// A field that is padded with zeros, made safe to print.
-pub fn text(field: &[u8]) -> String {
-    Inert(field.split(|&byte| byte == 0).next().unwrap_or_default()).to_string()
+/// The protection domains, regions and queues that child drivers own.
+#[derive(Serialize)]
+struct ChildObjects {
+    count: usize,
+    failed: usize,
 }
 
 pub fn run(global: &Global) -> Result<()> {
     let devices = device::open(global.adapter)?;
-    let views = devices.iter().map(|device| AdapterView::read(device, global.port));
+    let views = devices
+        .iter()
+        .map(|device| AdapterView::read(device, global.port));
     let views = views.collect::<Result<Vec<_>>>()?;
     if global.json {
         return output::print_json(&json!({ "adapters": views }));
@@ -108,10 +113,27 @@ pub fn run(global: &Global) -> Result<()> {
         let adapter = view.adapter;
         if let Some(failure) = &view.last_failure {
             let (age, cause) = (number::duration(failure.age()), &failure.cause);
-            writeln!(out, "\nAdapter {adapter} last failed {age} ago: {cause}. Restarts: {}.", view.restarts)?;
+            writeln!(
+                out,
+                "\nAdapter {adapter} last failed {age} ago: {cause}. Restarts: {}.",
+                view.restarts
+            )?;
+        }
+        if let Some(ChildObjects {
+            count: count @ 1..,
+            failed,
+        }) = view.child_objects
+        {
+            writeln!(
+                out,
+                "\nAdapter {adapter} holds {count} objects of child drivers, {failed} failed: see `mlx4ctl objects`."
+            )?;
         }
         if view.secure_host {
-            writeln!(out, "\nAdapter {adapter} is in secure host mode: its firmware keeps the traffic of QP0.")?;
+            writeln!(
+                out,
+                "\nAdapter {adapter} is in secure host mode: its firmware keeps the traffic of QP0."
+            )?;
         }
     }
     Ok(())
@@ -119,10 +141,26 @@ pub fn run(global: &Global) -> Result<()> {
 
 impl AdapterView {
     pub fn read(device: &Device, only_port: Option<u8>) -> Result<Self> {
-        Self::new(device, device.status()?, only_port)
+        let view = Self::new(device, device.status()?, only_port)?;
+        // The rest of the status matters most when the card is too ill to list them.
+        let child_objects = objects::read(device, only_port).ok().map(|objects| {
+            let owned = || objects.iter().filter(|object| object.owner != 0);
+            ChildObjects {
+                count: owned().count(),
+                failed: owned().filter(|object| object.failed != 0).count(),
+            }
+        });
+        Ok(Self {
+            child_objects,
+            ..view
+        })
     }
 
-    pub fn new(device: &Device, (status, ports): (Status, Vec<Port>), only_port: Option<u8>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        (status, ports): (Status, Vec<Port>),
+        only_port: Option<u8>,
+    ) -> Result<Self> {
         let [major, minor, subminor] = status.firmware;
         Ok(Self {
             adapter: device.number,
@@ -140,7 +178,7 @@ impl AdapterView {
                 subminor,
             }
             .to_string(),
-            board_id: text(&status.board_id),
+            board_id: output::padded_text(&status.board_id),
             node_guid: format!("{:#018x}", status.node_guid),
             interrupt: if status.message_interrupt != 0 {
                 "MSI-X"
@@ -158,6 +196,7 @@ impl AdapterView {
             restarts: status.restarts,
             last_failure: Failure::last(&status),
             secure_host: status.secure_host != 0,
+            child_objects: None,
             ports: device::select_ports(ports, only_port)?
                 .iter()
                 .map(PortView::new)
@@ -212,7 +251,10 @@ impl PortView {
             },
             link_downs: port.link_downs,
             rate,
-            codes: (PortState(port.state).max(PortState::DOWN).0, port.physical_state),
+            codes: (
+                PortState(port.state).max(PortState::DOWN).0,
+                port.physical_state,
+            ),
         }
     }
 }

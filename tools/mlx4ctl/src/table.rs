@@ -60,18 +60,34 @@ impl Table {
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let texts = self.rows.iter().map(|row| row.iter().map(|cell| cell.text.as_str()));
+        let texts = self
+            .rows
+            .iter()
+            .map(|row| row.iter().map(|cell| cell.text.as_str()));
         let mut table = Builder::from_iter(texts).build();
-        table.with(settings::Style::empty()).with(Padding::new(0, 2, 0, 0));
-        for (column, _) in self.right_aligned.iter().enumerate().filter(|(_, is_right)| **is_right) {
+        table
+            .with(settings::Style::empty())
+            .with(Padding::new(0, 2, 0, 0));
+        for (column, _) in self
+            .right_aligned
+            .iter()
+            .enumerate()
+            .filter(|(_, is_right)| **is_right)
+        {
             table.modify(Columns::one(column), Alignment::right());
         }
         for (row, cells) in self.rows.iter().enumerate() {
             for (column, Cell { style, .. }) in cells.iter().enumerate() {
-                table.modify((row, column), Color::new(format!("{style}"), format!("{style:#}")));
+                table.modify(
+                    (row, column),
+                    Color::new(format!("{style}"), format!("{style:#}")),
+                );
             }
         }
-        table.to_string().lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+        table
+            .to_string()
+            .lines()
+            .try_for_each(|line| writeln!(out, "{}", line.trim_end()))
     }
 }
 
@@ -82,10 +98,17 @@ mod tests {
     #[test]
     fn columns_line_up_whatever_the_colour_and_the_width_of_a_letter() {
         let mut table = Table::new(&["NAME", ">LID", "STATE"]);
-        table.row([Cell::plain("計算機"), Cell::styled(7, BAD), Cell::styled("Down", BAD)]);
+        table.row([
+            Cell::plain("計算機"),
+            Cell::styled(7, BAD),
+            Cell::styled("Down", BAD),
+        ]);
         table.row([Cell::plain("sw"), Cell::plain(1234)]);
         let mut out = anstream::StripStream::new(Vec::new());
         table.write(&mut out).unwrap();
-        assert_eq!(String::from_utf8(out.into_inner()).unwrap(), "NAME     LID  STATE\n計算機     7  Down\nsw      1234\n");
+        assert_eq!(
+            String::from_utf8(out.into_inner()).unwrap(),
+            "NAME     LID  STATE\n計算機     7  Down\nsw      1234\n"
+        );
     }
 }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use mlx4_tests::{Outcome, Run, tshark};
 use serde_json::json;
 
-/// `query N` makes adapter N send one SMP to its own port, which answers. `$!` is the capture.
+/// `query N` makes adapter N ask the switch once. `$!` is the capture.
 const HELPERS: &str = r#"
-query() { mlx4ctl smp NodeInfo 0 -a ${1:-0} -t 20000 >/dev/null; }
+query() { mlx4ctl smp NodeInfo 0,1 -a ${1:-0} -t 20000 >/dev/null; }
 listen() { mlx4ctl capture "$@" >summary 2>messages & retry grep -qs Listening messages; }
 "#;
 
@@ -20,7 +20,14 @@ fn script(run: Run, script: &str) -> Outcome {
 fn mads(capture: &std::path::Path) -> Vec<String> {
     let rows = tshark::read(capture, &["mad.transactionid", "mad.method"]).into_iter();
     let mads = rows.filter(|row| !row.text("mad.method").is_empty());
-    mads.map(|row| format!("{} {}", row.text("mad.transactionid"), row.text("mad.method"))).collect()
+    mads.map(|row| {
+        format!(
+            "{} {}",
+            row.text("mad.transactionid"),
+            row.text("mad.method")
+        )
+    })
+    .collect()
 }
 
 /// The files of the scratch directory whose names start with `prefix`, in order.
@@ -35,7 +42,9 @@ fn files(run: &Outcome, prefix: &str) -> Vec<PathBuf> {
 #[test]
 fn an_old_file_stays_until_there_is_something_to_replace_it() {
     let run = script(
-        Run::new().file("old", "evidence").file("replaced", "evidence"),
+        Run::new()
+            .file("old", "evidence")
+            .file("replaced", "evidence"),
         "mlx4ctl capture -w old -- opensmm 2>typo || echo $? >>typo
         mlx4ctl capture -w new -- opensmm 2>/dev/null || :
         mlx4ctl capture -w old --ring --json >ring 2>ring-warning
@@ -49,13 +58,25 @@ fn an_old_file_stays_until_there_is_something_to_replace_it() {
     );
     assert_eq!(run.read("old"), "evidence");
     assert!(run.read("typo").contains("cannot run opensmm") && run.read("typo").ends_with("\n1\n"));
-    assert_eq!(run.json("ring"), json!({ "packets": 0, "lost": 0, "kept_old_file": true }));
+    assert_eq!(
+        run.json("ring"),
+        json!({ "packets": 0, "lost": 0, "kept_old_file": true })
+    );
     assert!(run.read("ring-warning").contains("has recorded nothing"));
     assert!(run.read("idle").contains("old is left as it was"));
     let full = run.read("full");
-    assert!(full.matches("cannot write old").count() == 2 && full.matches("\n1\n").count() == 2, "{full}");
+    assert!(
+        full.matches("cannot write old").count() == 2 && full.matches("\n1\n").count() == 2,
+        "{full}"
+    );
     assert_eq!((files(&run, "new"), files(&run, ".new")), (vec![], vec![]));
-    assert_eq!((mads(&run.path("empty")).len(), mads(&run.path("replaced")).len()), (0, 2));
+    assert_eq!(
+        (
+            mads(&run.path("empty")).len(),
+            mads(&run.path("replaced")).len()
+        ),
+        (0, 2)
+    );
 }
 
 #[test]
@@ -80,7 +101,9 @@ fn a_command_is_ended_with_the_capture_and_so_are_its_children() {
 #[test]
 fn a_series_of_files_holds_every_packet_once_and_keeps_the_newest() {
     let run = script(
-        Run::new().options("--set StatFlags=0x2400").file("last_00001_20200101000000.pcapng", "another capture's"),
+        Run::new()
+            .options("--set StatFlags=0x2400")
+            .file("last_00001_20200101000000.pcapng", "another capture's"),
         "mlx4ctl capture -w size.pcapng -b filesize:10 --json -- opensm -o >sized 2>/dev/null
         mlx4ctl capture --ring -w whole.pcapng
         mlx4ctl capture --ring -w last.pcapng -b packets:7 --ring-buffer files:2
@@ -89,9 +112,17 @@ fn a_series_of_files_holds_every_packet_once_and_keeps_the_newest() {
     let whole = mads(&run.path("whole.pcapng"));
     let sized = files(&run, "size_");
     assert!(sized.len() >= 3 && whole.len() > 60, "{sized:?}");
-    assert_eq!(sized.iter().flat_map(|path| mads(path)).collect::<Vec<_>>(), whole);
-    let listed = sized.iter().map(|path| path.file_name().unwrap().to_str().unwrap());
-    assert_eq!(run.json("sized")["files"], json!(listed.collect::<Vec<_>>()));
+    assert_eq!(
+        sized.iter().flat_map(|path| mads(path)).collect::<Vec<_>>(),
+        whole
+    );
+    let listed = sized
+        .iter()
+        .map(|path| path.file_name().unwrap().to_str().unwrap());
+    assert_eq!(
+        run.json("sized")["files"],
+        json!(listed.collect::<Vec<_>>())
+    );
     for path in &sized[..sized.len() - 1] {
         assert!((10_000..11_000).contains(&fs::metadata(path).unwrap().len()));
     }
@@ -101,7 +132,10 @@ fn a_series_of_files_holds_every_packet_once_and_keeps_the_newest() {
     };
     assert_eq!(fs::read(foreign).unwrap(), b"another capture's");
     let last_two = (whole.len().div_ceil(7) - 2) * 7;
-    assert_eq!([mads(older), mads(newer)], [&whole[last_two..][..7], &whole[last_two + 7..]]);
+    assert_eq!(
+        [mads(older), mads(newer)],
+        [&whole[last_two..][..7], &whole[last_two + 7..]]
+    );
     // A file of seven ends with a request whose reply is in the next.
     for summary in run.read("summaries").lines() {
         assert!(summary.contains(r#""unanswered_count":0"#), "{summary}");
@@ -116,7 +150,10 @@ fn idle_time_starts_no_files() {
         query; mlx4sim event advance 3000; query; query
         kill -INT $!; wait $!",
     );
-    let counts: Vec<_> = files(&run, "night_").iter().map(|path| mads(path).len()).collect();
+    let counts: Vec<_> = files(&run, "night_")
+        .iter()
+        .map(|path| mads(path).len())
+        .collect();
     assert_eq!(counts, [counts[0], 2 * counts[0]]);
     assert_ne!(counts[0], 0);
 }
@@ -149,7 +186,7 @@ fn packets_by_adapter(run: &Outcome, name: &str) -> [usize; 2] {
 #[test]
 fn an_adapter_that_windows_starts_again_is_followed_and_its_absence_is_told() {
     let run = script(
-        Run::new().options("--adapters 2"),
+        Run::new().options("--node dut --node peer"),
         r#"back() { [ $(grep -c 'Adapter 1 is back' messages) = $1 ]; }
         written() { [ $(mlx4ctl decode both.pcapng 2>/dev/null | grep -c ' 1:1 .*GetResp') -ge $1 ]; }
         listen -w both.pcapng --json
@@ -161,10 +198,15 @@ fn an_adapter_that_windows_starts_again_is_followed_and_its_absence_is_told() {
         kill -INT $!; wait $!"#,
     );
     let [steady, interrupted] = packets_by_adapter(&run, "both.pcapng");
-    assert!(steady >= 6 && interrupted == steady, "{steady} and {interrupted}");
+    assert!(
+        steady >= 6 && interrupted == steady,
+        "{steady} and {interrupted}"
+    );
     assert_eq!(run.json("summary")["interruptions"], 2);
     let capture = run.read("both.pcapng");
-    assert!(capture.contains("The adapter has been removed") && capture.contains("The adapter is back"));
+    assert!(
+        capture.contains("The adapter has been removed") && capture.contains("The adapter is back")
+    );
 }
 
 #[test]

@@ -11,15 +11,25 @@ use serde_json::Value;
 
 /// The message and the advice of the one finding with `code`.
 fn find(report: &Value, code: &str) -> Option<String> {
-    let mut found = report["findings"].as_array().unwrap().iter().filter(|finding| finding["code"] == code);
-    let text = found.next().map(|finding| format!("{} {} {}", finding["severity"], finding["message"], finding["advice"]));
+    let mut found = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["code"] == code);
+    let text = found.next().map(|finding| {
+        format!(
+            "{} {} {}",
+            finding["severity"], finding["message"], finding["advice"]
+        )
+    });
     assert_eq!(found.next(), None);
     text
 }
 
 #[track_caller]
 fn assert_says(run: &Outcome, file: &str, code: &str, words: &[&str]) {
-    let text = find(&run.json(file), code).unwrap_or_else(|| panic!("no {code} in {}", run.read(file)));
+    let text =
+        find(&run.json(file), code).unwrap_or_else(|| panic!("no {code} in {}", run.read(file)));
     assert!(words.iter().all(|word| text.contains(word)), "{text}");
 }
 
@@ -47,14 +57,22 @@ fn a_manager_on_standby_is_named_and_no_partition_is_blamed() {
         retry misled"#,
     );
     assert_says(&run, "found", "sm_not_master", &["warning", "standby"]);
-    assert!(!run.read("found").contains("P_Key"), "{}", run.read("found"));
+    assert!(
+        !run.read("found").contains("P_Key"),
+        "{}",
+        run.read("found")
+    );
 }
 
 /// The findings with a master whose administrator is silent. Each port has just the P_Key given.
 fn with_silent_administrator(own_pkey: u16, managers_pkey: u16) -> Value {
     let machine = active(Machine::builder());
     let adapter = machine.adapter(0);
-    adapter.inject(Event::SetPKey { port: 1, index: 0, key: own_pkey });
+    adapter.inject(Event::SetPKey {
+        port: 1,
+        index: 0,
+        key: own_pkey,
+    });
     adapter.settle().unwrap();
     let mlx4ctl = Mlx4ctl::on(&machine);
     thread::scope(|scope| {
@@ -68,7 +86,10 @@ fn with_silent_administrator(own_pkey: u16, managers_pkey: u16) -> Value {
                     (true, attribute::NODE_INFO) => (28, 1),
                     (true, _) => (0, managers_pkey),
                     (false, _) => {
-                        machine.kernel().advance(Duration::from_millis(600)).unwrap();
+                        machine
+                            .kernel()
+                            .advance(Duration::from_millis(600))
+                            .unwrap();
                         continue;
                     }
                 };
@@ -84,11 +105,20 @@ fn with_silent_administrator(own_pkey: u16, managers_pkey: u16) -> Value {
 
 #[test]
 fn partitions_are_blamed_only_when_the_managers_table_shows_it() {
-    for (own, managers, is_mismatch) in [(0xffff, 0x7fff, false), (0x7fff, 0xffff, false), (0x7fff, 0x7fff, true), (0xffff, 0x8001, true)] {
+    for (own, managers, is_mismatch) in [
+        (0xffff, 0x7fff, false),
+        (0x7fff, 0xffff, false),
+        (0x7fff, 0x7fff, true),
+        (0xffff, 0x8001, true),
+    ] {
         let report = with_silent_administrator(own, managers);
         let found = ["p_key_mismatch", "sa_silent"].map(|code| find(&report, code).is_some());
         assert_eq!(found, [is_mismatch, !is_mismatch], "{report}");
-        assert_eq!(report.to_string().contains("partition"), is_mismatch, "{report}");
+        assert_eq!(
+            report.to_string().contains("partition"),
+            is_mismatch,
+            "{report}"
+        );
     }
 }
 
@@ -97,15 +127,33 @@ fn a_cable_is_blamed_only_if_both_ends_could_do_better() {
     let run = script(
         Run::new(),
         r#"examine healthy
-        mlx4sim event fabric 'Cable "dut"[1] 1xQDR'; retry says 'both ends' narrow
-        mlx4sim event fabric 'Cable "dut"[1] 4xSDR'; retry says 'both ends' slow"#,
+        mlx4sim event fabric Cable dut 1xQDR; retry says 'both ends' narrow
+        mlx4sim event fabric Cable dut 4xSDR; retry says 'both ends' slow"#,
     );
     assert_eq!(find(&run.json("healthy"), "link_degraded"), None);
-    assert_says(&run, "narrow", "link_degraded", &["1x QDR", "4x QDR enabled", "Reseat"]);
-    assert_says(&run, "slow", "link_degraded", &["4x SDR", "4x QDR enabled", "Reseat"]);
+    assert_says(
+        &run,
+        "narrow",
+        "link_degraded",
+        &["1x QDR", "4x QDR enabled", "Reseat"],
+    );
+    assert_says(
+        &run,
+        "slow",
+        "link_degraded",
+        &["4x SDR", "4x QDR enabled", "Reseat"],
+    );
 
-    let set_so = script(Run::new().option("--fabric", data("faults/narrow.net")), "retry says 'end has no more' found");
-    assert_says(&set_so, "found", "link_degraded", &["1x SDR", "LinkWidthEnabled"]);
+    let set_so = script(
+        Run::new().option("--fabric", data("faults/narrow.net")),
+        "retry says 'end has no more' found",
+    );
+    assert_says(
+        &set_so,
+        "found",
+        "link_degraded",
+        &["1x SDR", "LinkWidthEnabled"],
+    );
     assert!(!set_so.read("found").contains("cable"));
 }
 
@@ -115,11 +163,22 @@ fn physical_errors_are_the_links_and_discards_are_not() {
     machine.adapter(0).settle().unwrap();
     let mlx4ctl = Mlx4ctl::on(&machine);
     let count = |counter, amount| {
-        machine.adapter(0).inject(Event::Count { port: 1, counter, amount });
+        machine.adapter(0).inject(Event::Count {
+            port: 1,
+            counter,
+            amount,
+        });
         find(&mlx4ctl.run("doctor --json").json("-"), "link_errors")
     };
     assert_eq!(count(Counter::XmitDiscards, 500), None);
-    assert!(count(Counter::SymbolErrors, 2).unwrap().starts_with("\"note\""));
+    assert!(
+        count(Counter::SymbolErrors, 2)
+            .unwrap()
+            .starts_with("\"note\"")
+    );
     let text = count(Counter::RcvErrors, 7).unwrap();
-    assert!(text.starts_with("\"warning\"") && text.contains("symbol_errors 2, rcv_errors 7"), "{text}");
+    assert!(
+        text.starts_with("\"warning\"") && text.contains("symbol_errors 2, rcv_errors 7"),
+        "{text}"
+    );
 }

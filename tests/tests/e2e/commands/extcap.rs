@@ -21,12 +21,12 @@ fn with_tshark(run: Run, script: &str) -> Outcome {
 #[test]
 fn each_infiniband_port_is_in_the_list_and_captures_its_own_packets() {
     let run = with_tshark(
-        Run::new().options("--adapters 2 --ethernet 2"),
+        Run::new().options("--node dut --node peer --ethernet 2"),
         "tshark -D >list
         tshark -i mlx4_bus0p1 -L >link-types
         capture() {
             tshark -i mlx4_bus0p1 -c 2 -w $1 $2 2>>messages & retry listens
-            mlx4ctl smp NodeDescription 0 -a 1 -t 20000 >/dev/null
+            mlx4ctl smp NodeDescription 0,1 -a 1 -t 20000 >/dev/null
             mlx4ctl smp NodeInfo 0,1 --m-key 0x5ec2e7 -t 20000 >/dev/null
             wait $!; gone() { ! listens; }; retry gone
         }
@@ -35,21 +35,50 @@ fn each_infiniband_port_is_in_the_list_and_captures_its_own_packets() {
         ! tshark -i mlx4_bus0p1 -f 'lid 3' -w filtered.pcapng 2>refusal",
     );
     let list = run.read("list");
-    let ours: Vec<_> = list.lines().filter_map(|line| line.split_once(". mlx4_bus")).map(|it| it.1).collect();
-    assert_eq!(ours, ["0p1 (InfiniBand MADs of adapter 0 port 1)", "1p1 (InfiniBand MADs of adapter 1 port 1)"]);
+    let ours: Vec<_> = list
+        .lines()
+        .filter_map(|line| line.split_once(". mlx4_bus"))
+        .map(|it| it.1)
+        .collect();
+    assert_eq!(
+        ours,
+        [
+            "0p1 (InfiniBand MADs of adapter 0 port 1)",
+            "1p1 (InfiniBand MADs of adapter 1 port 1)"
+        ]
+    );
     assert!(run.read("link-types").contains("ERF"));
-    for (file, key) in [("masked.pcapng", 0x2a2a_2a2a_2a2a_2a2a), ("shown.pcapng", 0x5ec2e7)] {
+    for (file, key) in [
+        ("masked.pcapng", 0x2a2a_2a2a_2a2a_2a2a),
+        ("shown.pcapng", 0x5ec2e7),
+    ] {
         let fields = ["mad.method", "mad.attributeid", "smplid.mkey"];
         let rows = tshark::read(&run.path(file), &fields);
-        let rows: Vec<_> = rows.iter().map(|row| fields.map(|field| row.number(field))).collect();
-        assert_eq!((rows.len(), rows[0], &rows[1][..2]), (2, [0x01, 0x11, key], &[0x81, 0x11][..]));
+        let rows: Vec<_> = rows
+            .iter()
+            .map(|row| fields.map(|field| row.number(field)))
+            .collect();
+        assert_eq!(
+            (rows.len(), rows[0], &rows[1][..2]),
+            (2, [0x01, 0x11, key], &[0x81, 0x11][..])
+        );
     }
-    assert!(!run.read("messages").to_lowercase().contains("error"), "{}", run.read("messages"));
-    assert!(run.read("refusal").contains("use a display filter"), "{}", run.read("refusal"));
+    assert!(
+        !run.read("messages").to_lowercase().contains("error"),
+        "{}",
+        run.read("messages")
+    );
+    assert!(
+        run.read("refusal").contains("use a display filter"),
+        "{}",
+        run.read("refusal")
+    );
 }
 
 #[test]
 fn without_a_driver_the_list_is_empty_and_no_error() {
-    let run = Run::new().script("unset MLX4SIM_SOCKET; mlx4ctl --extcap-interfaces --extcap-version=4.4").success();
+    let run = Run::new()
+        .script("unset MLX4SIM_SOCKET; mlx4ctl --extcap-interfaces --extcap-version=4.4")
+        .success();
     assert!(run.stdout.starts_with("extcap {version=") && run.stdout.lines().count() == 1);
 }

@@ -5,6 +5,8 @@ mod capture_files;
 mod counters;
 mod doctor;
 mod doctor_link;
+mod evidence;
 mod extcap;
 mod mlx4ctl;
 mod monitoring;
+mod objects;

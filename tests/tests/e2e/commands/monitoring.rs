@@ -11,7 +11,10 @@ fn prometheus_text_has_each_ports_state_rate_and_link_layer_and_the_firmware() {
     let assert_lines = |starts: &[&str]| {
         let text = mlx4ctl.run("counters --prometheus").success().stdout;
         for start in starts {
-            assert!(text.contains(&format!("\nmlx4_{start}")), "no {start} in {text}");
+            assert!(
+                text.contains(&format!("\nmlx4_{start}")),
+                "no {start} in {text}"
+            );
         }
         assert_eq!(text.matches(r#"port="2""#).count(), 1, "{text}");
     };
@@ -41,6 +44,12 @@ fn ethernet_ports_have_a_reason_instead_of_counters() {
         let reason = format!("port {port} has no counters: it is an Ethernet port");
         assert!(run.stdout.contains(&reason), "{}", run.stdout);
     }
-    assert!(run.stdout.contains("interrupts") && !(run.stdout.clone() + &run.read("metrics")).contains("xmit_bytes"));
-    assert_eq!(run.json("json")["adapters"][0]["ethernet_ports"], serde_json::json!([1, 2]));
+    assert!(
+        run.stdout.contains("interrupts")
+            && !(run.stdout.clone() + &run.read("metrics")).contains("xmit_bytes")
+    );
+    assert_eq!(
+        run.json("json")["adapters"][0]["ethernet_ports"],
+        serde_json::json!([1, 2])
+    );
 }

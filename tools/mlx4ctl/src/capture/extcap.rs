@@ -17,7 +17,8 @@ use crate::cli::{Global, Usage};
 use crate::records::{Selection, Source};
 
 /// The driver's filter holds for every reader, so one capture must not change it.
-const NO_FILTER: &str = "mlx4_bus takes no capture filter: use a display filter, or `mlx4ctl filter`";
+const NO_FILTER: &str =
+    "mlx4_bus takes no capture filter: use a display filter, or `mlx4ctl filter`";
 
 /// What Wireshark asks.
 #[derive(Parser)]
@@ -54,8 +55,13 @@ pub fn run() -> Result<()> {
     let has_filter = !args.extcap_capture_filter.trim().is_empty();
     match (args.extcap_interface, &args.fifo) {
         (None, _) => list_interfaces(out)?,
-        (Some(interface), Some(fifo)) if args.capture => capture(interface, fifo, has_filter, args.show_keys)?,
-        _ if args.extcap_dlts => writeln!(out, "dlt {{number=197}}{{name=ERF}}{{display=InfiniBand in ERF}}")?,
+        (Some(interface), Some(fifo)) if args.capture => {
+            capture(interface, fifo, has_filter, args.show_keys)?
+        }
+        _ if args.extcap_dlts => writeln!(
+            out,
+            "dlt {{number=197}}{{name=ERF}}{{display=InfiniBand in ERF}}"
+        )?,
         _ if args.extcap_config => writeln!(
             out,
             "arg {{number=0}}{{call=--show-keys}}{{display=Show management keys}}{{type=boolflag}}{{save=false}}\
@@ -69,7 +75,11 @@ pub fn run() -> Result<()> {
 }
 
 fn list_interfaces(out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "extcap {{version={}}}{{display=mlx4_bus}}", env!("CARGO_PKG_VERSION"))?;
+    writeln!(
+        out,
+        "extcap {{version={}}}{{display=mlx4_bus}}",
+        env!("CARGO_PKG_VERSION")
+    )?;
     // Wireshark asks at every start, so a machine without the driver is no error.
     let Ok(driver) = Driver::new() else {
         return Ok(());
@@ -77,7 +87,9 @@ fn list_interfaces(out: &mut impl Write) -> io::Result<()> {
     for adapter in driver.adapters().unwrap_or_default() {
         let ports = match driver.open(adapter).and_then(|device| device.last_status()) {
             Ok((_, ports)) => {
-                let served = ports.iter().filter(|port| port.link_layer == Port::INFINIBAND);
+                let served = ports
+                    .iter()
+                    .filter(|port| port.link_layer == Port::INFINIBAND);
                 served.map(|port| port.port).collect()
             }
             // The ports are listed all the same, so that a capture can say that it needs elevation.
@@ -85,30 +97,50 @@ fn list_interfaces(out: &mut impl Write) -> io::Result<()> {
             Err(_) => Vec::new(),
         };
         for port in ports {
-            writeln!(out, "interface {{value=mlx4_bus{adapter}p{port}}}{{display=InfiniBand MADs of adapter {adapter} port {port}}}")?;
+            writeln!(
+                out,
+                "interface {{value=mlx4_bus{adapter}p{port}}}{{display=InfiniBand MADs of adapter {adapter} port {port}}}"
+            )?;
         }
     }
     Ok(())
 }
 
 fn parse_interface(name: &str) -> Result<(u32, u8), &'static str> {
-    let numbers = name.strip_prefix("mlx4_bus").and_then(|rest| rest.split_once('p'));
+    let numbers = name
+        .strip_prefix("mlx4_bus")
+        .and_then(|rest| rest.split_once('p'));
     let parsed = numbers.and_then(|(adapter, port)| adapter.parse().ok().zip(port.parse().ok()));
     parsed.ok_or("expected a name such as mlx4_bus0p1")
 }
 
 /// Prints nothing while all is well, since Wireshark shows any such text as an error.
-fn capture((adapter, port): (u32, u8), fifo: &Path, has_filter: bool, show_keys: bool) -> Result<()> {
+fn capture(
+    (adapter, port): (u32, u8),
+    fifo: &Path,
+    has_filter: bool,
+    show_keys: bool,
+) -> Result<()> {
     // Wireshark waits until the pipe has been opened, also for a capture that is refused.
     let pipe = File::options().write(true).open(fifo);
     let pipe = pipe.with_context(|| format!("cannot open {}", fifo.display()))?;
     if has_filter {
         bail!(Usage(NO_FILTER.into()));
     }
-    let global = Global { adapter: Some(adapter), port: Some(port), json: false, show_keys };
+    let global = Global {
+        adapter: Some(adapter),
+        port: Some(port),
+        json: false,
+        show_keys,
+    };
     let selection = Selection::LIVE;
     let source = Source::attach(&selection, &global)?;
-    let mut recorder = Recorder::start(Files::stream(fifo, pipe), &source.adapters, true, global.keys())?;
+    let mut recorder = Recorder::start(
+        Files::stream(fifo, pipe),
+        &source.adapters,
+        true,
+        global.keys(),
+    )?;
     let ended = source.read(&mut |adapter, event| recorder.add(adapter, event));
     recorder.finish(ended.is_err())?;
     ended

@@ -62,12 +62,21 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(path: &'a Path, rules: &'a [Rule]) -> Self {
-        Self { path, rules, stream: None, opened: 0, kept: VecDeque::new() }
+        Self {
+            path,
+            rules,
+            stream: None,
+            opened: 0,
+            kept: VecDeque::new(),
+        }
     }
 
     /// A stream that is open already, and is called `path`.
     pub fn stream(path: &'a Path, stream: impl Write + 'static) -> Self {
-        Self { stream: Some(Box::new(stream)), ..Self::new(path, &[]) }
+        Self {
+            stream: Some(Box::new(stream)),
+            ..Self::new(path, &[])
+        }
     }
 
     /// Opens the first file, or the next.
@@ -86,7 +95,8 @@ impl<'a> Files<'a> {
                 break path;
             }
         };
-        let file = NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file =
+            NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
         self.kept.push_back(path);
         Ok(Output::File(file))
     }
@@ -103,7 +113,9 @@ impl<'a> Files<'a> {
     /// Removes the files beyond `files:N`. One that is open in Wireshark may refuse, and then stays.
     pub fn remove_oldest(&mut self) {
         let most = self.rules.iter().filter_map(|rule| rule.files()).min();
-        while most.is_some_and(|most| self.kept.len() as u64 > most) && let Some(path) = self.kept.pop_front() {
+        while most.is_some_and(|most| self.kept.len() as u64 > most)
+            && let Some(path) = self.kept.pop_front()
+        {
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     output::warn(format_args!("cannot remove {}: {error}", path.display()));

@@ -44,11 +44,15 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     let (is_stream, rules) = (output::is_stdout(&args.write), &args.ring_buffer[..]);
     let is_series = !rules.is_empty();
     if is_stream && io::stdout().is_terminal() {
-        bail!(Usage("a capture is binary: pipe it to a program, or name a file".into()));
+        bail!(Usage(
+            "a capture is binary: pipe it to a program, or name a file".into()
+        ));
     } else if is_stream && is_series {
         bail!(Usage("--ring-buffer needs a file".into()));
     } else if is_series && rules.iter().all(|rule| rule.files().is_some()) {
-        bail!(Usage("files:N needs a rule for when a file ends, such as -b filesize:10000".into()));
+        bail!(Usage(
+            "files:N needs a rule for when a file ends, such as -b filesize:10000".into()
+        ));
     }
     let source = Source::attach(&args.records, global)?;
     let files = if is_stream {
@@ -64,19 +68,33 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
 
     let totals = &recorder.totals;
     let mut summary = json!({ "packets": totals.packets, "lost": totals.lost });
-    let mut text = format!("Packets captured: {}. Records lost: {}.", totals.packets, totals.lost);
+    let mut text = format!(
+        "Packets captured: {}. Records lost: {}.",
+        totals.packets, totals.lost
+    );
     if totals.interruptions != 0 {
         summary["interruptions"] = totals.interruptions.into();
         text += &format!(" Times that an adapter was gone: {}.", totals.interruptions);
     }
     if is_series {
         let files = &recorder.files;
-        summary["files"] = files.kept.iter().map(|path| path.to_string_lossy()).collect();
-        text += &format!(" Files: {}, up to {}.", files.kept.len(), files.current().display());
+        summary["files"] = files
+            .kept
+            .iter()
+            .map(|path| path.to_string_lossy())
+            .collect();
+        text += &format!(
+            " Files: {}, up to {}.",
+            files.kept.len(),
+            files.current().display()
+        );
     }
     if totals.kept_old_file {
         summary["kept_old_file"] = true.into();
-        output::warn(format_args!("no packet was captured, so {} is left as it was", args.write.display()));
+        output::warn(format_args!(
+            "no packet was captured, so {} is left as it was",
+            args.write.display()
+        ));
     }
     if global.json && !is_stream {
         output::print_json(&summary)?;

@@ -50,7 +50,11 @@ impl Part {
         }
         // Wireshark, on a pipe, waits for the ports.
         writer.get_mut().flush()?;
-        Ok(Self { writer, start_ns: None, packets: BTreeMap::new() })
+        Ok(Self {
+            writer,
+            start_ns: None,
+            packets: BTreeMap::new(),
+        })
     }
 }
 
@@ -67,10 +71,23 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn start(mut files: Files<'a>, adapters: &[Adapter], is_live: bool, keys: Keys) -> Result<Self> {
+    pub fn start(
+        mut files: Files<'a>,
+        adapters: &[Adapter],
+        is_live: bool,
+        keys: Keys,
+    ) -> Result<Self> {
         let (mut ports, mut notes) = (Vec::new(), Notes::default());
-        for &Adapter { number, status, ports: ref numbers } in adapters {
-            ports.extend(numbers.iter().map(|&port| Origin { adapter: number, port }));
+        for &Adapter {
+            number,
+            status,
+            ports: ref numbers,
+        } in adapters
+        {
+            ports.extend(numbers.iter().map(|&port| Origin {
+                adapter: number,
+                port,
+            }));
             // A ring's records may be older than the filter, and say for themselves what they cover.
             if is_live {
                 notes.follow(number, &status.filter.into());
@@ -90,17 +107,23 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn add(&mut self, adapter: u32, event: Event<'_>) -> Result<()> {
-        if let Event::Record(record) = event && is_written(record) {
+        if let Event::Record(record) = event
+            && is_written(record)
+        {
             self.rotate(record.unix_time_ns())?;
         }
-        self.write(adapter, event).with_context(|| self.files.cannot_write())
+        self.write(adapter, event)
+            .with_context(|| self.files.cannot_write())
     }
 
     /// Completes the file. A capture that failed before it had anything leaves no file.
     pub fn finish(&mut self, has_failed: bool) -> Result<()> {
-        self.totals.kept_old_file = !self.has_evidence && self.part.writer.get_mut().would_replace();
+        self.totals.kept_old_file =
+            !self.has_evidence && self.part.writer.get_mut().would_replace();
         let is_wanted = self.has_evidence || !(has_failed || self.totals.kept_old_file);
-        let finished = self.finish_part().and_then(|()| if is_wanted { self.commit() } else { Ok(()) });
+        let finished = self
+            .finish_part()
+            .and_then(|()| if is_wanted { self.commit() } else { Ok(()) });
         finished.with_context(|| self.files.cannot_write())
     }
 
@@ -112,7 +135,11 @@ impl<'a> Recorder<'a> {
                 self.part.writer.add_lost(adapter, records);
             }
             Event::CaughtUp(uptime_ns) => {
-                if let Some(clock) = self.clocks.get_mut(&adapter).filter(|clock| !clock.is_stopped) {
+                if let Some(clock) = self
+                    .clocks
+                    .get_mut(&adapter)
+                    .filter(|clock| !clock.is_stopped)
+                {
                     clock.seen_ns = clock.seen_ns.max(clock.boot_ns.saturating_add(uptime_ns));
                 }
             }
@@ -127,7 +154,9 @@ impl<'a> Recorder<'a> {
                 self.write_gap(&note)?;
             }
             Event::End => {}
-            Event::Pause if self.has_evidence || !self.part.writer.get_mut().would_replace() => self.commit()?,
+            Event::Pause if self.has_evidence || !self.part.writer.get_mut().would_replace() => {
+                self.commit()?
+            }
             Event::Pause => {}
         }
         Ok(())
@@ -136,7 +165,14 @@ impl<'a> Recorder<'a> {
     fn write_record(&mut self, adapter: u32, record: &Record) -> io::Result<()> {
         let time_ns = record.unix_time_ns();
         let boot_ns = time_ns - record.origin().uptime_ns;
-        self.clocks.insert(adapter, Clock { boot_ns, seen_ns: time_ns, is_stopped: record.precedes_gap() });
+        self.clocks.insert(
+            adapter,
+            Clock {
+                boot_ns,
+                seen_ns: time_ns,
+                is_stopped: record.precedes_gap(),
+            },
+        );
         if let Some(note) = self.notes.before(adapter, record) {
             self.part.writer.write_note(time_ns, &note)?;
         }
@@ -153,8 +189,13 @@ impl<'a> Recorder<'a> {
         };
         self.totals.packets += 1;
         *self.part.packets.entry(adapter).or_default() += 1;
-        let origin = Origin { adapter, port: record.origin().port };
-        self.part.writer.write(origin, direction, time_ns, &header, record.payload())
+        let origin = Origin {
+            adapter,
+            port: record.origin().port,
+        };
+        self.part
+            .writer
+            .write(origin, direction, time_ns, &header, record.payload())
     }
 
     /// Writes a note that says that the adapter's packets after the last one seen may be missing.
@@ -174,8 +215,15 @@ impl<'a> Recorder<'a> {
         };
         let (size, packets) = (self.part.writer.size(), self.part.packets.values().sum());
         if (self.files.rules.iter()).any(|rule| rule.ends(size, packets, start_ns, time_ns)) {
-            self.finish_part().and_then(|()| self.commit()).with_context(|| self.files.cannot_write())?;
-            let part = Part::start(self.files.open(time_ns)?, self.keys, &self.ports, &self.notes);
+            self.finish_part()
+                .and_then(|()| self.commit())
+                .with_context(|| self.files.cannot_write())?;
+            let part = Part::start(
+                self.files.open(time_ns)?,
+                self.keys,
+                &self.ports,
+                &self.notes,
+            );
             self.part = part.with_context(|| self.files.cannot_write())?;
         }
         Ok(())
@@ -184,7 +232,11 @@ impl<'a> Recorder<'a> {
     /// The file's end is a time up to which no reply can have been missed, so that `decode` does
     /// not call a request unanswered whose reply came after it.
     fn finish_part(&mut self) -> io::Result<()> {
-        let clocks = self.part.packets.keys().filter_map(|adapter| self.clocks.get(adapter));
+        let clocks = self
+            .part
+            .packets
+            .keys()
+            .filter_map(|adapter| self.clocks.get(adapter));
         let end_ns = clocks.map(|clock| clock.seen_ns).min();
         self.part.writer.finish(end_ns.unwrap_or_else(now_ns))
     }
@@ -202,5 +254,7 @@ fn is_written(record: &Record) -> bool {
 }
 
 fn now_ns() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_nanos() as u64)
 }

@@ -22,11 +22,14 @@ pub enum Rule {
 
 impl Rule {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        const FORMS: &str = "expected filesize:KB, packets:N, duration:SECONDS, interval:SECONDS or files:N";
+        const FORMS: &str =
+            "expected filesize:KB, packets:N, duration:SECONDS, interval:SECONDS or files:N";
         let (name, value) = text.split_once(':').ok_or(FORMS)?;
         let whole = || {
             let number = value.parse::<u32>().ok().filter(|&number| number != 0);
-            number.map(u64::from).ok_or("expected a whole number above 0 after the colon")
+            number
+                .map(u64::from)
+                .ok_or("expected a whole number above 0 after the colon")
         };
         match name {
             "filesize" => Ok(Self::Size(whole()? * 1000)),
@@ -80,14 +83,30 @@ mod tests {
     fn names_have_dumpcaps_form() {
         // `date -u -d @1700000000` gives 2023-11-14 22:13:20.
         let name = |path| numbered(Path::new(path), 12, 1_700_000_000 * NS_PER_SECOND);
-        assert_eq!(name("a.b/night.1.pcapng"), Path::new("a.b/night.1_00012_20231114221320.pcapng"));
-        assert_eq!(name("a.b/night"), Path::new("a.b/night_00012_20231114221320"));
+        assert_eq!(
+            name("a.b/night.1.pcapng"),
+            Path::new("a.b/night.1_00012_20231114221320.pcapng")
+        );
+        assert_eq!(
+            name("a.b/night"),
+            Path::new("a.b/night_00012_20231114221320")
+        );
     }
 
     #[test]
     fn an_interval_follows_the_clock_and_a_duration_the_file() {
-        let ends = |rule, now| Rule::parse(rule).unwrap().ends(0, 0, 50 * NS_PER_SECOND, now * NS_PER_SECOND);
-        assert_eq!([49, 59, 60].map(|now| ends("interval:60", now)), [false, false, true]);
-        assert_eq!([49, 109, 110].map(|now| ends("duration:60", now)), [false, false, true]);
+        let ends = |rule, now| {
+            Rule::parse(rule)
+                .unwrap()
+                .ends(0, 0, 50 * NS_PER_SECOND, now * NS_PER_SECOND)
+        };
+        assert_eq!(
+            [49, 59, 60].map(|now| ends("interval:60", now)),
+            [false, false, true]
+        );
+        assert_eq!(
+            [49, 109, 110].map(|now| ends("duration:60", now)),
+            [false, false, true]
+        );
     }
 }

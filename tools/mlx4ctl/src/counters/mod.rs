@@ -8,10 +8,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use mlx4_abi::counters::{AdapterSnapshot, LinkCounter, MadCounter, PortSnapshot};
 use mlx4_abi::ioctl::Error;
 use mlx4_abi::ioctl::counters::{GetCounters, PortCounters};
 use mlx4_abi::ioctl::status::Port;
-use mlx4_abi::counters::{AdapterSnapshot, LinkCounter, MadCounter, PortSnapshot};
 
 use crate::cli::{Global, Usage};
 use crate::device::{self, Device};
@@ -65,7 +65,9 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
     }
     let mut earlier = Vec::new();
     args.watch.repeat(|| {
-        let samples = devices.iter().map(|device| Sample::read(device, global.port));
+        let samples = devices
+            .iter()
+            .map(|device| Sample::read(device, global.port));
         let mut samples = samples.collect::<Result<Vec<_>>>()?;
         for (sample, earlier) in samples.iter_mut().zip(&earlier) {
             sample.add_rates(earlier);
@@ -122,7 +124,9 @@ impl Sample {
     /// The ports that have no counters here.
     fn ethernet_ports(&self) -> impl Iterator<Item = u8> {
         let ports = self.status.ports.iter();
-        ports.filter(|port| port.is_ethernet()).map(|port| port.port)
+        ports
+            .filter(|port| port.is_ethernet())
+            .map(|port| port.port)
     }
 
     /// A stale total would give a rate of zero, and then one that is too high.
@@ -136,7 +140,11 @@ impl Sample {
         let seconds = Duration::from_nanos(self.uptime_ns - earlier.uptime_ns).as_secs_f64();
         for port in &mut self.ports {
             // A restart can change which ports are InfiniBand.
-            let Some(before) = earlier.ports.iter().find(|it| it.counters.port == port.counters.port) else {
+            let Some(before) = earlier
+                .ports
+                .iter()
+                .find(|it| it.counters.port == port.counters.port)
+            else {
                 continue;
             };
             let (now, before) = (&port.counters.totals, &before.counters.totals);
@@ -155,7 +163,9 @@ impl PortSample {
 
     /// Each total that can be a lower bound, and whether it is exact.
     fn exactness(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        let link = LinkCounter::ALL.map(|counter| (counter.name(), self.counters.totals.is_exact(counter)));
-        link.into_iter().chain([(MadCounter::Unanswered.name(), self.is_unanswered_exact())])
+        let link = LinkCounter::ALL
+            .map(|counter| (counter.name(), self.counters.totals.is_exact(counter)));
+        link.into_iter()
+            .chain([(MadCounter::Unanswered.name(), self.is_unanswered_exact())])
     }
 }

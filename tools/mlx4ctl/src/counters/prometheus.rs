@@ -28,7 +28,8 @@ pub fn write(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
         (with_labels(labels, &more), 1)
     });
     metric(out, "adapter_info", "What the adapter is, in labels.", info)?;
-    let up = adapters().map(|(labels, sample)| (labels, u8::from(sample.status.state == "Running")));
+    let up =
+        adapters().map(|(labels, sample)| (labels, u8::from(sample.status.state == "Running")));
     metric(out, "adapter_up", "1 if the card is running.", up)?;
     for counter in AdapterCounter::ALL {
         let values = adapters().map(|(labels, sample)| (labels, sample.totals.get(counter)));
@@ -67,7 +68,10 @@ fn port_labels(sample: &Sample, port: u8) -> String {
 /// Adds labels whose values may hold any text.
 fn with_labels(labels: String, more: &[(&str, &str)]) -> String {
     more.iter().fold(labels, |labels, (name, value)| {
-        let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        let value = value
+            .replace('\\', r"\\")
+            .replace('"', r#"\""#)
+            .replace('\n', r"\n");
         format!(r#"{labels},{name}="{value}""#)
     })
 }
@@ -89,21 +93,67 @@ fn bytes_per_second(Rate { lanes, speed }: Rate) -> u64 {
 fn write_links(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
     type Gauge = (&'static str, &'static str, fn(&PortView) -> u64);
     const GAUGES: [Gauge; 6] = [
-        ("port_state", "1 Down, 2 Init, 3 Armed, 4 Active.", |port| port.codes.0.into()),
-        ("port_physical_state", "1 Sleep, 2 Polling, 3 Disabled, 4 Training, 5 LinkUp, 6 ErrorRecovery.", |port| port.codes.1.into()),
-        ("port_rate_bytes_per_second", "The link's signalling rate; 0 without a link.", |port| port.rate.map_or(0, bytes_per_second)),
-        ("port_lanes", "The link's width; 0 without a link.", |port| port.lanes.map_or(0, u64::from)),
-        ("port_sm_lid", "The subnet manager's LID; 0 if none has come.", |port| port.sm_lid.into()),
-        ("port_link_downs_total", "Times that the link went down while the adapter ran.", |port| port.link_downs.into()),
+        ("port_state", "1 Down, 2 Init, 3 Armed, 4 Active.", |port| {
+            port.codes.0.into()
+        }),
+        (
+            "port_physical_state",
+            "1 Sleep, 2 Polling, 3 Disabled, 4 Training, 5 LinkUp, 6 ErrorRecovery.",
+            |port| port.codes.1.into(),
+        ),
+        (
+            "port_rate_bytes_per_second",
+            "The link's signalling rate; 0 without a link.",
+            |port| port.rate.map_or(0, bytes_per_second),
+        ),
+        (
+            "port_lanes",
+            "The link's width; 0 without a link.",
+            |port| port.lanes.map_or(0, u64::from),
+        ),
+        (
+            "port_sm_lid",
+            "The subnet manager's LID; 0 if none has come.",
+            |port| port.sm_lid.into(),
+        ),
+        (
+            "port_link_downs_total",
+            "Times that the link went down while the adapter ran.",
+            |port| port.link_downs.into(),
+        ),
     ];
     let ports = || {
-        samples.iter().flat_map(|sample| sample.status.ports.iter().map(move |port| (port_labels(sample, port.port), port)))
+        samples.iter().flat_map(|sample| {
+            sample
+                .status
+                .ports
+                .iter()
+                .map(move |port| (port_labels(sample, port.port), port))
+        })
     };
-    let info = ports().map(|(labels, port)| (with_labels(labels, &[("link_layer", port.link_layer), ("guid", &port.guid)]), 1));
-    metric(out, "port_info", "What the port is, in labels. An Ethernet port has no other metric.", info)?;
+    let info = ports().map(|(labels, port)| {
+        (
+            with_labels(
+                labels,
+                &[("link_layer", port.link_layer), ("guid", &port.guid)],
+            ),
+            1,
+        )
+    });
+    metric(
+        out,
+        "port_info",
+        "What the port is, in labels. An Ethernet port has no other metric.",
+        info,
+    )?;
     for (name, help, value) in GAUGES {
         let served = ports().filter(|(_, port)| !port.is_ethernet());
-        metric(out, name, help, served.map(|(labels, port)| (labels, value(port))))?;
+        metric(
+            out,
+            name,
+            help,
+            served.map(|(labels, port)| (labels, value(port))),
+        )?;
     }
     Ok(())
 }
@@ -111,7 +161,12 @@ fn write_links(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
 fn write_ports(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
     let mut ports: Vec<(String, &PortSample)> = Vec::new();
     for sample in samples {
-        ports.extend(sample.ports.iter().map(|port| (port_labels(sample, port.counters.port), port)));
+        ports.extend(
+            sample
+                .ports
+                .iter()
+                .map(|port| (port_labels(sample, port.counters.port), port)),
+        );
     }
     let name = |counter: &str| format!("port_{counter}_total");
     for counter in LinkCounter::ALL {
@@ -121,7 +176,9 @@ fn write_ports(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
         metric(out, &name(counter.name()), counter.help(), values)?;
     }
     let exact = ports.iter().flat_map(|(labels, port)| {
-        (port.exactness()).map(move |(name, is_exact)| (format!(r#"{labels},counter="{name}""#), u8::from(is_exact)))
+        (port.exactness()).map(move |(name, is_exact)| {
+            (format!(r#"{labels},counter="{name}""#), u8::from(is_exact))
+        })
     });
     metric(
         out,

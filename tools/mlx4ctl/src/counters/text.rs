@@ -12,21 +12,39 @@ use crate::table::{Cell, Table, WARNING};
 pub fn write(out: &mut impl Write, samples: &[Sample]) -> io::Result<()> {
     for sample in samples {
         for port in sample.ethernet_ports() {
-            writeln!(out, "Adapter {} port {port} has no counters: it is an Ethernet port, which the driver leaves alone.\n", sample.adapter)?;
+            writeln!(
+                out,
+                "Adapter {} port {port} has no counters: it is an Ethernet port, which the driver leaves alone.\n",
+                sample.adapter
+            )?;
         }
         let of_ports = (!sample.ports.is_empty()).then(|| [port_table(sample), mad_table(sample)]);
-        for table in of_ports.into_iter().flatten().chain([adapter_table(sample)]) {
+        for table in of_ports
+            .into_iter()
+            .flatten()
+            .chain([adapter_table(sample)])
+        {
             table.write(out)?;
             writeln!(out)?;
         }
     }
     let ports = || samples.iter().flat_map(|sample| &sample.ports);
-    let is_exact = |port: &PortSample| LinkCounter::ALL.iter().all(|&counter| port.counters.totals.is_exact(counter));
+    let is_exact = |port: &PortSample| {
+        LinkCounter::ALL
+            .iter()
+            .all(|&counter| port.counters.totals.is_exact(counter))
+    };
     if !ports().all(is_exact) {
-        writeln!(out, ">= marks a lower bound: the card's counter filled, or was cleared between two readings.")?;
+        writeln!(
+            out,
+            ">= marks a lower bound: the card's counter filled, or was cleared between two readings."
+        )?;
     }
     if !ports().all(PortSample::is_unanswered_exact) {
-        writeln!(out, ">= under UNANSWERED: more requests were open at once than the driver follows.")?;
+        writeln!(
+            out,
+            ">= under UNANSWERED: more requests were open at once than the driver follows."
+        )?;
     }
     Ok(())
 }
@@ -58,7 +76,11 @@ fn port_table(sample: &Sample) -> Table {
 }
 
 fn total_cell(total: u64, is_exact: bool) -> Cell {
-    if is_exact { Cell::plain(total) } else { Cell::styled(format!(">={total}"), WARNING) }
+    if is_exact {
+        Cell::plain(total)
+    } else {
+        Cell::styled(format!(">={total}"), WARNING)
+    }
 }
 
 fn link_cells(port: &PortSample, counter: LinkCounter) -> impl Iterator<Item = Cell> {
@@ -89,9 +111,15 @@ fn mad_table(sample: &Sample) -> Table {
             let counts = MadCounter::ALL.map(|counter| port.counters.totals.mads(group, counter));
             if group == ClassGroup::Subnet || counts.iter().any(|&count| count != 0) {
                 let names = [Cell::plain(group.name()), Cell::plain(port.counters.port)];
-                let cells = MadCounter::ALL.into_iter().zip(counts).map(|(counter, count)| {
-                    total_cell(count, counter != MadCounter::Unanswered || port.is_unanswered_exact())
-                });
+                let cells = MadCounter::ALL
+                    .into_iter()
+                    .zip(counts)
+                    .map(|(counter, count)| {
+                        total_cell(
+                            count,
+                            counter != MadCounter::Unanswered || port.is_unanswered_exact(),
+                        )
+                    });
                 table.row(names.into_iter().chain(cells));
             }
         }

@@ -21,11 +21,18 @@ pub(super) fn examine(status: &Status) -> Vec<Finding> {
         let advice = "The driver restarts it, or else asks Windows to. The System event log has each attempt.";
         return vec![Finding::new(Problem, "adapter_failed", message).advise(advice)];
     } else if status.state != Status::RUNNING {
-        findings.push(Finding::new(Problem, "adapter_stopped", "The adapter is powered down."));
+        findings.push(Finding::new(
+            Problem,
+            "adapter_stopped",
+            "The adapter is powered down.",
+        ));
     }
     if let Some(failure) = failure.filter(|failure| failure.age() < RECENT) {
         let (age, cause) = (number::duration(failure.age()), &failure.cause);
-        let message = format!("The card failed {age} ago: {cause}. Restarts so far: {}.", status.restarts);
+        let message = format!(
+            "The card failed {age} ago: {cause}. Restarts so far: {}.",
+            status.restarts
+        );
         let advice = "`mlx4ctl trace --ring` shows what led up to it, and `mlx4ctl dump all -w FILE` saves that for a report.";
         findings.push(Finding::new(Warning, "recent_failure", message).advise(advice));
     }

@@ -6,9 +6,9 @@ use anyhow::Result;
 use ib_diag::link::{DEGRADED_ADVICE, ERRORS_ADVICE, LinkEnd, LinkErrors};
 use ib_diag::{Identity, Request, Session, Target};
 use ib_mad::{PortInfo, attribute};
+use mlx4_abi::counters::LinkCounter;
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_abi::ioctl::status::Port;
-use mlx4_abi::counters::LinkCounter;
 
 use super::Finding;
 use crate::device::Device;
@@ -36,23 +36,36 @@ pub(super) fn flapping(port: &Port, uptime_ns: u64) -> Option<Finding> {
 
 pub(super) fn errors(device: &Device, port: u8) -> Result<Option<Finding>> {
     let (_, ports) = device.list(&GetCounters {}, Port::MAX)?;
-    let errors = ports.iter().find(|each| each.port == port).and_then(|counters| {
-        LinkErrors::of(|counter| match counter {
-            // That is judged by when it happened, in `flapping`.
-            LinkCounter::LinkDowned => 0,
-            _ => counters.totals.link(counter),
-        })
-    });
+    let errors = ports
+        .iter()
+        .find(|each| each.port == port)
+        .and_then(|counters| {
+            LinkErrors::of(|counter| match counter {
+                // That is judged by when it happened, in `flapping`.
+                LinkCounter::LinkDowned => 0,
+                _ => counters.totals.link(counter),
+            })
+        });
     Ok(errors.map(|errors| {
         let severity = if errors.are_serious() { Warning } else { Note };
-        Finding::new(severity, "link_errors", format!("The link has counted errors since the adapter started: {errors}."))
-            .advise(format!("Watch it with `mlx4ctl counters --watch`. {ERRORS_ADVICE}"))
+        Finding::new(
+            severity,
+            "link_errors",
+            format!("The link has counted errors since the adapter started: {errors}."),
+        )
+        .advise(format!(
+            "Watch it with `mlx4ctl counters --watch`. {ERRORS_ADVICE}"
+        ))
     }))
 }
 
 /// A slower neighbour is no fault, so the cable is blamed only if both ends have more enabled.
 /// Without a `session` the neighbour is not asked.
-pub(super) fn rate(session: Option<&mut Session<'_>>, port: &Port, info: &PortInfo) -> Result<Option<Finding>> {
+pub(super) fn rate(
+    session: Option<&mut Session<'_>>,
+    port: &Port,
+    info: &PortInfo,
+) -> Result<Option<Finding>> {
     let own = LinkEnd::adapter(info, port.is_fdr10 != 0);
     let Some((rate, own_best)) = own.rate().zip(own.best_enabled_with(own)) else {
         return Ok(None);
@@ -62,27 +75,50 @@ pub(super) fn rate(session: Option<&mut Session<'_>>, port: &Port, info: &PortIn
         _ => None,
     };
     let best = neighbour.as_ref().and_then(|(info, capability_mask)| {
-        own.best_enabled_with(LinkEnd { info, capability_mask: *capability_mask, is_fdr10: own.is_fdr10 })
+        own.best_enabled_with(LinkEnd {
+            info,
+            capability_mask: *capability_mask,
+            is_fdr10: own.is_fdr10,
+        })
     });
     let is_narrow = own.widest_supported_with(own) > Some(rate.lanes);
     let (cause, advice) = match best {
-        Some(best) if rate.falls_short_of(best) => (format!("though both ends have {best} enabled"), DEGRADED_ADVICE),
+        Some(best) if rate.falls_short_of(best) => (
+            format!("though both ends have {best} enabled"),
+            DEGRADED_ADVICE,
+        ),
         _ if !is_narrow => return Ok(None),
-        _ if own_best.lanes <= rate.lanes => ("since this port has no more lanes enabled".into(), "The subnet manager or `ibportstate` has set its LinkWidthEnabled."),
-        Some(_) => ("since the other end has no more lanes enabled".into(), "Check LinkWidthEnabled and LinkWidthSupported there."),
+        _ if own_best.lanes <= rate.lanes => (
+            "since this port has no more lanes enabled".into(),
+            "The subnet manager or `ibportstate` has set its LinkWidthEnabled.",
+        ),
+        Some(_) => (
+            "since the other end has no more lanes enabled".into(),
+            "Check LinkWidthEnabled and LinkWidthSupported there.",
+        ),
         None => (
             format!("though this port has {} lanes enabled", own_best.lanes),
             "The other end was not read. If it has as many enabled, reseat or replace the cable.",
         ),
     };
-    Ok(Some(Finding::new(Warning, "link_degraded", format!("The link runs at {rate}, {cause}.")).advise(advice)))
+    Ok(Some(
+        Finding::new(
+            Warning,
+            "link_degraded",
+            format!("The link runs at {rate}, {cause}."),
+        )
+        .advise(advice),
+    ))
 }
 
 /// The port at the other end, and the capability mask that holds for it.
 fn read_neighbour(session: &mut Session<'_>, port: u8) -> Result<Option<(PortInfo, u32)>> {
     let route = Target::from_numbers(&[0, port.into()])?;
     let get = |attribute, modifier: u8| Request::smp(&route, attribute, modifier.into(), 0);
-    let Ok(node) = session.ask(get(attribute::NODE_INFO, 0))?.and_then(Identity::of) else {
+    let Ok(node) = session
+        .ask(get(attribute::NODE_INFO, 0))?
+        .and_then(Identity::of)
+    else {
         return Ok(None);
     };
     // A switch keeps its capabilities in port 0.

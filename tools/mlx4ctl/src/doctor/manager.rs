@@ -14,18 +14,32 @@ const LIMITED_MEMBER: u16 = 0x7fff;
 const PKEYS_IN_BLOCK: u16 = 32;
 
 /// Asks the manager on QP0, where no P_Key matters, and its administrator on QP1.
-pub(super) fn examine(session: &mut Session<'_>, lid: u16, own_pkeys: &[u16], sends_smps: bool) -> Result<Finding> {
+pub(super) fn examine(
+    session: &mut Session<'_>,
+    lid: u16,
+    own_pkeys: &[u16],
+    sends_smps: bool,
+) -> Result<Finding> {
     if !own_pkeys.contains(&FULL_MEMBER) && !own_pkeys.contains(&LIMITED_MEMBER) {
         let message = "P_Key mismatch: the port is not in the default partition, so it cannot reach the subnet administrator.";
         return Ok(Finding::new(Problem, "p_key_mismatch", message).advise(PARTITION_ADVICE));
     }
     ensure!(lid != 0, "it is Active but knows no subnet manager");
     let manager = match sends_smps {
-        true => Some(session.ask(get(lid, attribute::SM_INFO, 0))?.map(|reply| Manager::of(&reply))),
+        true => Some(
+            session
+                .ask(get(lid, attribute::SM_INFO, 0))?
+                .map(|reply| Manager::of(&reply)),
+        ),
         false => None,
     };
-    if let Some(Ok(manager)) = manager && !manager.is_master() {
-        let message = format!("The subnet manager at LID {lid} is not the master: its state is {}.", manager.state_name());
+    if let Some(Ok(manager)) = manager
+        && !manager.is_master()
+    {
+        let message = format!(
+            "The subnet manager at LID {lid} is not the master: its state is {}.",
+            manager.state_name()
+        );
         let advice = "Only the master answers path queries, and its next sweep corrects the port. `mlx4ctl fabric` says whether there is one.";
         return Ok(Finding::new(Warning, "sm_not_master", message).advise(advice));
     }
@@ -58,7 +72,8 @@ fn lacks_common_partition(session: &mut Session<'_>, lid: u16, own_pkeys: &[u16]
     let Ok(node) = session.ask(get(lid, attribute::NODE_INFO, 0))? else {
         return Ok(false);
     };
-    let matches = |key| key == FULL_MEMBER || (key == LIMITED_MEMBER && own_pkeys.contains(&FULL_MEMBER));
+    let matches =
+        |key| key == FULL_MEMBER || (key == LIMITED_MEMBER && own_pkeys.contains(&FULL_MEMBER));
     let blocks = node.node_info().partition_cap().div_ceil(PKEYS_IN_BLOCK);
     for block in 0..blocks {
         let Ok(table) = session.ask(get(lid, attribute::PKEY_TABLE, block))? else {

@@ -32,11 +32,21 @@ struct Finding {
 
 impl Finding {
     fn new(severity: Severity, code: &'static str, message: impl Into<String>) -> Self {
-        Self { severity, code, adapter: None, port: None, message: message.into(), advice: None }
+        Self {
+            severity,
+            code,
+            adapter: None,
+            port: None,
+            message: message.into(),
+            advice: None,
+        }
     }
 
     fn advise(self, advice: impl Into<String>) -> Self {
-        Self { advice: Some(advice.into()), ..self }
+        Self {
+            advice: Some(advice.into()),
+            ..self
+        }
     }
 }
 
@@ -52,12 +62,23 @@ pub fn run(global: &Global) -> Result<()> {
         }
         Err(error) => findings.push(diagnose_refusal(error)?),
     }
-    let problems = findings.iter().filter(|finding| finding.severity == Problem).count();
+    let problems = findings
+        .iter()
+        .filter(|finding| finding.severity == Problem)
+        .count();
     if global.json {
         output::print_json(&json!({ "healthy": problems == 0, "findings": findings }))?;
     } else {
         let out = &mut anstream::stdout().lock();
-        for Finding { severity, adapter, port, message, advice, .. } in findings {
+        for Finding {
+            severity,
+            adapter,
+            port,
+            message,
+            advice,
+            ..
+        } in findings
+        {
             let place = match (adapter, port) {
                 (Some(adapter), Some(port)) => format!("adapter {adapter} port {port}: "),
                 (Some(adapter), None) => format!("adapter {adapter}: "),
@@ -90,16 +111,21 @@ fn examine(device: &Device, only_port: Option<u8>) -> Result<Vec<Finding>> {
     findings.extend(adapter::examine(&status));
     let ports = device::select_ports(ports, only_port)?;
     // Many cards use one of their two ports.
-    let has_link = ports.iter().any(|port| PortState(port.state) > PortState::DOWN);
+    let has_link = ports
+        .iter()
+        .any(|port| PortState(port.state) > PortState::DOWN);
     let if_unused = if has_link { Note } else { Problem };
     for port in &ports {
         let mut found = Vec::new();
         if let Err(error) = port::examine(device, &status, port, if_unused, &mut found) {
-            found.push(Finding::new(Problem, "check_failed", format!("The port cannot be examined: {error:#}.")));
+            found.push(Finding::new(
+                Problem,
+                "check_failed",
+                format!("The port cannot be examined: {error:#}."),
+            ));
         }
         let port = Some(port.port);
         findings.extend(found.into_iter().map(|finding| Finding { port, ..finding }));
     }
     Ok(findings)
 }
-

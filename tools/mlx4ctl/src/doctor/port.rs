@@ -9,30 +9,58 @@ use crate::device::Device;
 use crate::finding::Severity::{self, Note, Problem, Warning};
 use crate::remote::{Connection, Timing};
 
-const TIMING: Timing = Timing { timeout: 500, tries: 2 };
+const TIMING: Timing = Timing {
+    timeout: 500,
+    tries: 2,
+};
 /// From this level on, a port also drops a Get that has the wrong M_Key.
 const PROTECTS_GETS: u8 = 2;
 
 /// `if_unused` is how much it matters if this port carries no InfiniBand at all. What was found
 /// before an error stays in `findings`.
-pub(super) fn examine(device: &Device, status: &Status, port: &Port, if_unused: Severity, findings: &mut Vec<Finding>) -> Result<()> {
+pub(super) fn examine(
+    device: &Device,
+    status: &Status,
+    port: &Port,
+    if_unused: Severity,
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
     if port.link_layer == Port::ETHERNET {
         findings.extend(ethernet(port, if_unused));
         return Ok(());
     }
     if port.registry_link_layer == Port::ETHERNET {
-        let message = format!("Port{}Type asks for Ethernet, but the firmware offers only InfiniBand here.", port.port);
+        let message = format!(
+            "Port{}Type asks for Ethernet, but the firmware offers only InfiniBand here.",
+            port.port
+        );
         findings.push(Finding::new(Note, "port_type", message));
     }
     if port.open_failed != 0 {
         let advice = "The System event log has its answer. Restarting the adapter tries again.";
-        findings.push(Finding::new(Problem, "port_not_opened", "The firmware refused to open the port.").advise(advice));
+        findings.push(
+            Finding::new(
+                Problem,
+                "port_not_opened",
+                "The firmware refused to open the port.",
+            )
+            .advise(advice),
+        );
         return Ok(());
     }
     findings.extend(cable::flapping(port, status.uptime_ns));
-    let request = Mad::get(class::SUBN_LID_ROUTED, attribute::PORT_INFO, port.port.into(), 0);
+    let request = Mad::get(
+        class::SUBN_LID_ROUTED,
+        attribute::PORT_INFO,
+        port.port.into(),
+        0,
+    );
     let response = device.local_mad(port.port, &request)?;
-    ensure!(response.status() == 0, "the firmware answered {}", response.summary());
+    ensure!(
+        response.status() == 0,
+        "the firmware answered {}",
+        response.summary()
+    );
     let info = response.port_info();
     if info.state() <= PortState::DOWN {
         findings.push(link_down(port.port, info.physical_state(), if_unused));
@@ -46,18 +74,29 @@ pub(super) fn examine(device: &Device, status: &Status, port: &Port, if_unused: 
     let sends_smps = status.secure_host == 0 && info.m_key_protect_bits() < PROTECTS_GETS;
     let mut connection = Connection::open(Some(device.number), Some(port.port), TIMING)?;
     let session = &mut connection.session();
-    findings.extend(cable::rate(sends_smps.then_some(&mut *session), port, info)?);
+    findings.extend(cable::rate(
+        sends_smps.then_some(&mut *session),
+        port,
+        info,
+    )?);
     if info.state() == PortState::ACTIVE {
-        findings.push(manager::examine(session, info.sm_lid(), &device.pkeys(port.port)?, sends_smps)?);
+        findings.push(manager::examine(
+            session,
+            info.sm_lid(),
+            &device.pkeys(port.port)?,
+            sends_smps,
+        )?);
     }
     Ok(())
 }
 
 /// Says what made the port an Ethernet port, since that decides what would change it.
 fn ethernet(port: &Port, severity: Severity) -> Vec<Finding> {
-    const MLXCONFIG: &str = "To use it, set its link type to InfiniBand in the firmware (mlxconfig).";
+    const MLXCONFIG: &str =
+        "To use it, set its link type to InfiniBand in the firmware (mlxconfig).";
     let value = format!("Port{}Type", port.port);
-    let set_value = format!("To use it, set {value} to `ib` in the registry, and restart the adapter.");
+    let set_value =
+        format!("To use it, set {value} to `ib` in the registry, and restart the adapter.");
     let (severity_of_cause, cause, advice) = match (port.link_layer_source, port.registry_link_layer) {
         (Port::BY_REGISTRY, _) => (Note, format!("{value} in the registry chose Ethernet."), set_value),
         (Port::BY_SENSING, _) => (
@@ -77,18 +116,34 @@ fn ethernet(port: &Port, severity: Severity) -> Vec<Finding> {
         ),
     };
     vec![
-        Finding::new(severity, "ethernet_port", "This is an Ethernet port, which the driver leaves alone."),
+        Finding::new(
+            severity,
+            "ethernet_port",
+            "This is an Ethernet port, which the driver leaves alone.",
+        ),
         Finding::new(severity_of_cause, "port_type", cause).advise(advice),
     ]
 }
 
 fn link_down(port: u8, physical: PhysicalState, severity: Severity) -> Finding {
     let advice = match physical {
-        PhysicalState::DISABLED => format!("Management has disabled the port; `mlx4ctl port 0 {port} enable` enables it."),
-        PhysicalState::TRAINING => "The other end is there. If the link stays in training, try another cable.".into(),
-        _ => "Nothing answers on the cable: check it, and that the other end is powered and enabled.".into(),
+        PhysicalState::DISABLED => {
+            format!("Management has disabled the port; `mlx4ctl port 0 {port} enable` enables it.")
+        }
+        PhysicalState::TRAINING => {
+            "The other end is there. If the link stays in training, try another cable.".into()
+        }
+        _ => {
+            "Nothing answers on the cable: check it, and that the other end is powered and enabled."
+                .into()
+        }
     };
-    Finding::new(severity, "link_down", format!("The link is down ({physical}).")).advise(advice)
+    Finding::new(
+        severity,
+        "link_down",
+        format!("The link is down ({physical})."),
+    )
+    .advise(advice)
 }
 
 /// How far the subnet manager has brought a port that has a link.
@@ -116,14 +171,24 @@ fn violations(info: &PortInfo) -> impl Iterator<Item = Finding> {
         "Give the subnet manager the port's M_Key, or restart the adapter, which forgets it."
     };
     let kinds = [
-        (info.m_key_violations(), "m_key_mismatch", "M_Key", m_key_advice),
+        (
+            info.m_key_violations(),
+            "m_key_mismatch",
+            "M_Key",
+            m_key_advice,
+        ),
         (
             info.p_key_violations(),
             "p_key_mismatch",
             "P_Key",
             "Compare `mlx4ctl smp pkeys 0` with the sender's table: they need a common partition, and one a full member.",
         ),
-        (info.q_key_violations(), "q_key_mismatch", "Q_Key", "Packets for QP1 must carry Q_Key 0x80010000."),
+        (
+            info.q_key_violations(),
+            "q_key_mismatch",
+            "Q_Key",
+            "Packets for QP1 must carry Q_Key 0x80010000.",
+        ),
     ];
     let seen = kinds.into_iter().filter(|&(count, ..)| count != 0);
     seen.map(move |(count, code, key, advice)| {

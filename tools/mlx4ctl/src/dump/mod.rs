@@ -23,6 +23,7 @@ Examples:
   mlx4ctl dump qp 1 --port 2       The context of port 2's QP1
   mlx4ctl dump wqe 0 --qp 0        The first send WQE of QP0
   mlx4ctl dump rq 0 --count 8      Eight receive WQEs
+  mlx4ctl dump wqe 3 --of 0x48     A send WQE of a child driver's QP
   mlx4ctl dump eq --debugger       Also to the kernel debugger
   mlx4ctl dump all -w report.json  One file for a bug report")]
 pub struct Args {
@@ -34,6 +35,9 @@ pub struct Args {
     /// wqe, rq: the port's QP
     #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
     qp: u8,
+    /// wqe, rq, cqe: the ring of this QP or CQ, by its number in `objects`
+    #[arg(long, value_name = "NUMBER", conflicts_with = "qp", value_parser = number::parse::<u32>)]
+    of: Option<u32>,
     /// mtt, rq: how many entries
     #[arg(long, short = 'n', value_name = "N", value_parser = number::parse::<u32>)]
     count: Option<u32>,
@@ -74,6 +78,13 @@ enum What {
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<()> {
+    if args.of.is_some() && !matches!(args.kind, What::Wqe | What::Rq | What::Cqe) {
+        bail!(Usage("--of is for wqe, rq and cqe".into()));
+    } else if args.of == Some(0) || (args.of.is_some() && args.id > Some(u32::MAX.into())) {
+        bail!(Usage(
+            "--of takes a number from `mlx4ctl objects`, and an index within that ring".into()
+        ));
+    }
     let kind = match args.kind {
         What::All if args.id.is_some() || args.debugger => {
             bail!(Usage("`dump all` takes only -w FILE".into()))
@@ -106,7 +117,7 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
             .unwrap_or(u32::MAX)
     });
     let request = Dump {
-        id: args.id.unwrap_or(own.id),
+        id: u64::from(args.of.unwrap_or(0)) << 32 | args.id.unwrap_or(own.id),
         count: args
             .count
             .or(pages)

@@ -10,6 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use connectx::dump::Kind;
 use ib_mad::Keys;
+use mlx4_abi::ioctl::dump::Dump;
+use mlx4_abi::ioctl::objects::Object as Listed;
 use mlx4_abi::ioctl::status::Port;
 use mlx4_abi::ioctl::trace::{Attach, Record};
 use safe_file::NewFile;
@@ -23,7 +25,7 @@ use crate::counters::{self, Sample};
 use crate::device::{self, Device};
 use crate::records::{self, Ring};
 use crate::status::AdapterView;
-use crate::{number, output, trace};
+use crate::{number, objects, output, trace};
 
 /// Changes when a key goes or changes its meaning.
 const VERSION: u32 = 1;
@@ -43,6 +45,7 @@ struct Report {
 struct AdapterReport {
     status: Part<AdapterView>,
     counters: Part<Value>,
+    owners: Part<Value>,
     contexts: Part<Vec<Part<Value>>>,
     ring: Part<Records>,
 }
@@ -95,7 +98,8 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
     if output::is_stdout(&path) {
         return Ok(write(&mut BufWriter::new(io::stdout().lock()))?);
     }
-    let mut file = NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    let mut file =
+        NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
     let written = write(&mut file).and_then(|()| file.commit());
     written.with_context(|| format!("cannot write {}", path.display()))?;
     output::inform(format_args!("Wrote {}.", path.display()));
@@ -107,6 +111,9 @@ fn read_adapter(device: Device, global: &Global) -> AdapterReport {
         status: AdapterView::read(&device, None).into(),
         counters: Sample::read(&device, None)
             .map(|sample| counters::json::report(&[sample]))
+            .into(),
+        owners: objects::read(&device, None)
+            .map(|objects| objects::owners_json(&objects))
             .into(),
         contexts: read_contexts(&device).into(),
         ring: Records::read(device, global).into(),
@@ -132,11 +139,33 @@ fn read_contexts(device: &Device) -> Result<Vec<Part<Value>>> {
             (Kind::Qp, 1, port),
         ]);
     }
-    let read = |(kind, qp, port)| {
-        let object = Object::read(device, kind, &own_object(kind, qp, &status, port));
-        object.map(|object| object.json()).into()
+    let mut requests: Vec<_> = wanted
+        .into_iter()
+        .map(|(kind, qp, port)| (kind, own_object(kind, qp, &status, port)))
+        .collect();
+    // If the objects cannot be listed, `owners` has the error.
+    for object in objects::read(device, None).unwrap_or_default() {
+        let kind = match object.kind {
+            _ if object.owner == 0 => continue,
+            Listed::REGION => Kind::Mpt,
+            Listed::CQ => Kind::Cq,
+            Listed::QP => Kind::Qp,
+            _ => continue,
+        };
+        requests.push((
+            kind,
+            Dump {
+                id: object.number.into(),
+                ..own_object(kind, 0, &status, &first)
+            },
+        ));
+    }
+    let read = |(kind, request)| {
+        Object::read(device, kind, &request)
+            .map(|object| object.json())
+            .into()
     };
-    Ok(wanted.into_iter().map(read).collect())
+    Ok(requests.into_iter().map(read).collect())
 }
 
 /// A ring's records. Each is decoded as it is written, since a ring can be very large.

@@ -32,13 +32,21 @@ impl Child {
         if !io::IsTerminal::is_terminal(&io::stdin()) {
             std::os::unix::process::CommandExt::process_group(&mut command, 0);
         }
-        let process = command.spawn().with_context(|| format!("cannot run {name}"))?;
-        Ok(Self { process, name, has_ended: false })
+        let process = command
+            .spawn()
+            .with_context(|| format!("cannot run {name}"))?;
+        Ok(Self {
+            process,
+            name,
+            has_ended: false,
+        })
     }
 
     /// Whether it has ended by itself. A failure is reported once.
     pub fn has_ended(&mut self) -> bool {
-        if !self.has_ended && let Ok(Some(status)) = self.process.try_wait() {
+        if !self.has_ended
+            && let Ok(Some(status)) = self.process.try_wait()
+        {
             self.has_ended = true;
             if !status.success() {
                 output::warn(format_args!("{} failed ({status})", self.name));
@@ -50,7 +58,10 @@ impl Child {
     #[cfg(unix)]
     fn terminate(&self, by_force: bool) {
         use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-        let (pid, signal) = (Pid::from_child(&self.process), if by_force { Signal::KILL } else { Signal::TERM });
+        let (pid, signal) = (
+            Pid::from_child(&self.process),
+            if by_force { Signal::KILL } else { Signal::TERM },
+        );
         let _ = kill_process_group(pid, signal).or_else(|_| kill_process(pid, signal));
     }
 

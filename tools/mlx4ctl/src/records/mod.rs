@@ -49,7 +49,12 @@ pub struct Selection {
 
 impl Selection {
     /// Everything from now on.
-    pub const LIVE: Self = Self { ring: false, count: None, wait: DEFAULT_WAIT_SECONDS, command: Vec::new() };
+    pub const LIVE: Self = Self {
+        ring: false,
+        count: None,
+        wait: DEFAULT_WAIT_SECONDS,
+        command: Vec::new(),
+    };
 
     /// Tells the user how to stop, if nothing else will.
     pub fn announce(&self) {
@@ -90,20 +95,33 @@ type Sink<'a> = dyn FnMut(u32, Event<'_>) -> Result<()> + 'a;
 impl<'a> Source<'a> {
     pub fn attach(args: &'a Selection, global: &Global) -> Result<Self> {
         stop::on_ctrl_c()?;
-        let extent = if args.ring { Attach::BACKLOG } else { Attach::FOLLOW };
+        let extent = if args.ring {
+            Attach::BACKLOG
+        } else {
+            Attach::FOLLOW
+        };
         let (mut rings, mut adapters) = (Vec::new(), Vec::new());
         for device in device::open(global.adapter)? {
             let (number, (status, ports)) = (device.number, device.last_status()?);
             let ports = device::select_ports(ports, global.port)?.into_iter();
             let served = ports.filter(|port| port.link_layer == Port::INFINIBAND);
-            adapters.push(Adapter { number, status, ports: served.map(|port| port.port).collect() });
+            adapters.push(Adapter {
+                number,
+                status,
+                ports: served.map(|port| port.port).collect(),
+            });
 
             let filter = Filter::from(status.filter);
             if filter != Filter::default() {
-                output::inform(format_args!("Adapter {number} has a filter: {}.", filter::describe(&filter)));
+                output::inform(format_args!(
+                    "Adapter {number} has a filter: {}.",
+                    filter::describe(&filter)
+                ));
             }
             if !args.ring && status.slot().is_none() {
-                output::warn(format_args!("adapter {number} records nothing while it has no slot"));
+                output::warn(format_args!(
+                    "adapter {number} records nothing while it has no slot"
+                ));
             }
             rings.push(Ring::attach(device, extent | key_option(global))?);
         }
@@ -111,14 +129,22 @@ impl<'a> Source<'a> {
             adapters.iter().any(|adapter| !adapter.ports.is_empty()),
             "there is no InfiniBand port to listen to"
         );
-        Ok(Self { args, only_port: global.port, rings, adapters, is_over: AtomicBool::new(false) })
+        Ok(Self {
+            args,
+            only_port: global.port,
+            rings,
+            adapters,
+            is_over: AtomicBool::new(false),
+        })
     }
 
     /// Passes each event to `sink`, with its adapter's number, until it is time to stop.
     /// An adapter that is removed and stays away does not stop the others, but is an error in the end.
     pub fn read(mut self, sink: &mut Sink<'_>) -> Result<()> {
         let command = self.args.command.split_first();
-        let mut child = command.map(|(program, arguments)| Child::spawn(program, arguments)).transpose()?;
+        let mut child = command
+            .map(|(program, arguments)| Child::spawn(program, arguments))
+            .transpose()?;
         let rings = std::mem::take(&mut self.rings);
         thread::scope(|scope| {
             let (sender, messages) = mpsc::sync_channel(rings.len());
@@ -129,25 +155,39 @@ impl<'a> Source<'a> {
             let readers: Vec<_> = self.adapters.iter().zip(rings).map(spawn).collect();
             drop(sender);
             let consumed = self.consume(messages, child.as_mut(), sink).and_then(|()| {
-                let end = |adapter: &Adapter| sink(adapter.number, Event::End).and_then(|()| sink(adapter.number, Event::Pause));
+                let end = |adapter: &Adapter| {
+                    sink(adapter.number, Event::End)
+                        .and_then(|()| sink(adapter.number, Event::Pause))
+                };
                 self.adapters.iter().try_for_each(end)
             });
             stop::request();
-            let joined = readers.into_iter().map(|reader| reader.join().expect("readers do not panic"));
+            let joined = readers
+                .into_iter()
+                .map(|reader| reader.join().expect("readers do not panic"));
             joined.fold(consumed, Result::and)
         })
     }
 
-    fn produce(&self, adapter: &Adapter, mut ring: Ring, sender: &SyncSender<(u32, Message)>) -> Result<()> {
+    fn produce(
+        &self,
+        adapter: &Adapter,
+        mut ring: Ring,
+        sender: &SyncSender<(u32, Message)>,
+    ) -> Result<()> {
         let number = adapter.number;
         let send = |message| sender.send((number, message)).is_ok();
         let context = || format!("adapter {number}");
         if self.args.ring {
-            return ring.drain(|delivery| send(Message::Read(delivery))).with_context(context);
+            return ring
+                .drain(|delivery| send(Message::Read(delivery)))
+                .with_context(context);
         }
         while let Err(error) = self.follow(&mut ring, &send) {
             if !ring.close_if_removed(&error) {
-                output::warn(format_args!("adapter {number} is no longer read: {error:#}"));
+                output::warn(format_args!(
+                    "adapter {number} is no longer read: {error:#}"
+                ));
                 return Err(error).with_context(context);
             }
             send(Message::Removed);
@@ -193,21 +233,32 @@ impl<'a> Source<'a> {
         };
         ring.follow(&|| self.is_over(), &mut deliver)?;
         let limit = Instant::now() + Duration::from_nanos(TIMEOUT_NS);
-        while is_waiting.get() && Instant::now() < limit && stop::sleep_until(Instant::now() + POLL_INTERVAL) {
+        while is_waiting.get()
+            && Instant::now() < limit
+            && stop::sleep_until(Instant::now() + POLL_INTERVAL)
+        {
             ring.drain(&mut deliver)?;
         }
         Ok(())
     }
 
     /// Ends when every adapter's thread has, or at `--count`.
-    fn consume(&self, messages: Receiver<(u32, Message)>, mut child: Option<&mut Child>, sink: &mut Sink<'_>) -> Result<()> {
+    fn consume(
+        &self,
+        messages: Receiver<(u32, Message)>,
+        mut child: Option<&mut Child>,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
         let (mut packets, mut with_packets) = (0, BTreeSet::new());
         let (mut removed, mut last_removal) = (0, Instant::now());
         loop {
             let is_over = match &mut child {
                 _ if stop::requested() => false,
                 Some(child) => child.has_ended(),
-                None => removed == self.adapters.len() && last_removal.elapsed().as_secs() >= self.args.wait.into(),
+                None => {
+                    removed == self.adapters.len()
+                        && last_removal.elapsed().as_secs() >= self.args.wait.into()
+                }
             };
             self.is_over.fetch_or(is_over, Relaxed);
             let (adapter, message) = match messages.recv_timeout(POLL_INTERVAL) {
@@ -218,7 +269,8 @@ impl<'a> Source<'a> {
             match message {
                 Message::Read(delivery) => {
                     for event in delivery.events().filter_map(|event| self.select(event)) {
-                        if matches!(event, Event::Record(record) if !record.is_hidden() && record.peer_lid().is_some()) {
+                        if matches!(event, Event::Record(record) if !record.is_hidden() && record.peer_lid().is_some())
+                        {
                             packets += 1;
                             with_packets.insert(adapter);
                         }
@@ -230,7 +282,9 @@ impl<'a> Source<'a> {
                 }
                 Message::Removed => {
                     (removed, last_removal) = (removed + 1, Instant::now());
-                    output::warn(format_args!("adapter {adapter} is gone; waiting for it to come back"));
+                    output::warn(format_args!(
+                        "adapter {adapter} is gone; waiting for it to come back"
+                    ));
                     sink(adapter, Event::Removed)?;
                 }
                 Message::Returned(filter) => {
@@ -243,7 +297,9 @@ impl<'a> Source<'a> {
         }
         for Adapter { number, .. } in &self.adapters {
             if self.args.ring && !with_packets.contains(number) {
-                output::warn(format_args!("adapter {number} has recorded nothing of its traffic; `mlx4ctl flags quiet,recv` fills its ring"));
+                output::warn(format_args!(
+                    "adapter {number} has recorded nothing of its traffic; `mlx4ctl flags quiet,recv` fills its ring"
+                ));
             }
         }
         Ok(())
@@ -262,5 +318,9 @@ impl<'a> Source<'a> {
 
 /// The `Attach` option for `--show-keys`.
 pub fn key_option(global: &Global) -> u32 {
-    if global.show_keys { Attach::SHOW_KEYS } else { 0 }
+    if global.show_keys {
+        Attach::SHOW_KEYS
+    } else {
+        0
+    }
 }

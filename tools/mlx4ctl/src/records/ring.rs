@@ -46,11 +46,24 @@ impl Delivery {
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         let lost = |expected, found: u64| (found > expected).then(|| Event::Lost(found - expected));
         let after = |record: &Record| record.sequence() + 1;
-        let expected = [self.first].into_iter().chain(self.records.iter().map(after));
-        let records = self.records.iter().zip(expected).flat_map(move |(record, expected)| {
-            lost(expected, record.sequence()).into_iter().chain([Event::Record(record)])
-        });
-        let Batch { next, end, uptime_ns, .. } = self.batch;
+        let expected = [self.first]
+            .into_iter()
+            .chain(self.records.iter().map(after));
+        let records = self
+            .records
+            .iter()
+            .zip(expected)
+            .flat_map(move |(record, expected)| {
+                lost(expected, record.sequence())
+                    .into_iter()
+                    .chain([Event::Record(record)])
+            });
+        let Batch {
+            next,
+            end,
+            uptime_ns,
+            ..
+        } = self.batch;
         records
             .chain(lost(self.records.last().map_or(self.first, after), next))
             .chain((next == end).then_some(Event::CaughtUp(uptime_ns)))
@@ -74,7 +87,13 @@ impl Ring {
     pub fn attach(device: Device, options: u32) -> Result<Self> {
         let last_ns = device.last_status()?.0.uptime_ns;
         match device.call(&Attach { options }) {
-            Ok(attached) => Ok(Self { device, options, next: attached.first, last_ns, known_ns: None }),
+            Ok(attached) => Ok(Self {
+                device,
+                options,
+                next: attached.first,
+                last_ns,
+                known_ns: None,
+            }),
             Err(error) if error.status() == Some(Error::TOO_MANY) => bail!(
                 "adapter {} already has {} trace readers, which is its limit",
                 device.number,
@@ -97,7 +116,11 @@ impl Ring {
         // The backlog holds what it has recorded since its return.
         let ring = Self::attach(device, self.options | Attach::BACKLOG).ok()?;
         let last_ns = self.last_ns;
-        *self = Self { last_ns, known_ns: Some(last_ns), ..ring };
+        *self = Self {
+            last_ns,
+            known_ns: Some(last_ns),
+            ..ring
+        };
         Some(status)
     }
 
@@ -114,7 +137,11 @@ impl Ring {
     }
 
     /// Delivers until `is_over`, or `deliver` refuses.
-    pub fn follow(&mut self, is_over: &dyn Fn() -> bool, mut deliver: impl FnMut(Delivery) -> bool) -> Result<()> {
+    pub fn follow(
+        &mut self,
+        is_over: &dyn Fn() -> bool,
+        mut deliver: impl FnMut(Delivery) -> bool,
+    ) -> Result<()> {
         while !is_over() {
             let (wait, deadline) = (Read { wait: 1 }, Instant::now() + IDLE_INTERVAL);
             let delivery = match (self.device).wait(&wait, Read::MAX_BATCH, deadline, is_over) {
@@ -137,7 +164,9 @@ impl Ring {
     /// Closes the handle if `error` says that the adapter has gone: Windows starts an adapter
     /// again only after its last handle is closed.
     pub fn close_if_removed(&self, error: &anyhow::Error) -> bool {
-        let is_removed = [Error::REMOVED, Error::NO_DEVICE].iter().any(|&status| device::failed_with(error, status));
+        let is_removed = [Error::REMOVED, Error::NO_DEVICE]
+            .iter()
+            .any(|&status| device::failed_with(error, status));
         if is_removed {
             self.device.close();
         }
@@ -164,6 +193,10 @@ impl Ring {
         if let Some(last) = records.last() {
             (self.last_ns, self.known_ns) = (last.origin().uptime_ns, None);
         }
-        Ok(Delivery { first, batch, records })
+        Ok(Delivery {
+            first,
+            batch,
+            records,
+        })
     }
 }
