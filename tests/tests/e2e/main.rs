@@ -5,6 +5,7 @@ mod commands;
 mod decode;
 mod health;
 mod mads;
+mod miniport;
 mod simulator;
 mod trace;
 mod windows;

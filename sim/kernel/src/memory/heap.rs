@@ -197,14 +197,16 @@ impl Heap {
         self.live.values()
     }
 
+    /// The live block that starts last at or before `address`, if it reaches that far.
+    pub fn block_at(&self, address: u64) -> Option<&Block> {
+        let (_, block) = self.live.range(..=address).next_back()?;
+        (address - block.address <= block.length as u64).then_some(block)
+    }
+
     /// Whether one live block holds the whole range.
     pub fn holds(&self, address: u64, length: usize) -> bool {
-        let block = self
-            .live
-            .range(..=address)
-            .next_back()
-            .map(|(_, block)| block);
-        block.is_some_and(|block| (address - block.address) as usize + length <= block.length)
+        (self.block_at(address))
+            .is_some_and(|block| (address - block.address) as usize + length <= block.length)
     }
 
     /// The rule that a fault at `address` broke, if it is near a block.

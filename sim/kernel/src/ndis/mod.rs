@@ -17,7 +17,7 @@ pub use self::numbers::ndis_number;
 pub use self::oid::OidReply;
 use crate::Irql;
 use crate::error::{Step, broken, ensure};
-use crate::functions::Function;
+use crate::functions::{Call, Function};
 use crate::host::{Host, State};
 use crate::scheduler::Signal;
 use crate::wdf::Structure;
@@ -149,7 +149,7 @@ impl State {
     }
 
     /// Checks a call that goes up to the protocol, which may call the miniport again from within.
-    fn check_upcall(&mut self, says_dispatch: bool) -> Step<()> {
+    fn check_upcall(&mut self, call: &Call, says_dispatch: bool) -> Step<()> {
         let task = self.scheduler.task();
         let irql = task.irql;
         ensure!(
@@ -157,8 +157,19 @@ impl State {
             Irql,
             "the flags say DISPATCH_LEVEL at {irql}"
         );
-        let holds_spin_lock = (task.thread.locks.iter()).any(|&(_, needs)| needs == Irql::DISPATCH);
-        ensure!(!holds_spin_lock, Lock, "a spin lock is held");
+        // Only the miniport's own locks count: no handler takes one of the driver below it.
+        let locks = task.thread.locks.clone().into_iter();
+        let mut spin_locks = locks.filter(|&(_, needs)| needs == Irql::DISPATCH);
+        let caller = self
+            .drivers()
+            .find(|(_, driver)| driver.image.contains(call.context.rip));
+        let caller = caller.map_or(0, |(service, _)| service);
+        let is_own = |(lock, _)| {
+            self.heap
+                .block_at(lock)
+                .is_none_or(|block| block.origin.service() == caller)
+        };
+        ensure!(!spin_locks.any(is_own), Lock, "a spin lock is held");
         Ok(())
     }
 

@@ -213,7 +213,7 @@ async fn indicate(host: &Host, call: &Call<'_>) -> Step<u64> {
     let mut lists = Vec::new();
     {
         let mut state = host.state();
-        state.check_upcall(flags & ndis!(NDIS_RECEIVE_FLAGS_DISPATCH_LEVEL) != 0)?;
+        state.check_upcall(call, flags & ndis!(NDIS_RECEIVE_FLAGS_DISPATCH_LEVEL) != 0)?;
         let phase = state.miniport(slot)?.phase;
         let is_active = matches!(phase, Phase::Restarting | Phase::Running | Phase::Pausing);
         ensure!(is_active, Ndis, "the adapter is {phase:?}");

@@ -207,7 +207,7 @@ fn device_property(state: &mut State, call: &Call) -> Step<u64> {
 
 fn indicate_status(state: &mut State, call: &Call) -> Step<u64> {
     let slot = state.slot_of_miniport(call.arg(0))?;
-    state.check_upcall(false)?;
+    state.check_upcall(call, false)?;
     let expected = header(
         ndis!(NDIS_OBJECT_TYPE_STATUS_INDICATION),
         1,

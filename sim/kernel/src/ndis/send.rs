@@ -238,6 +238,7 @@ impl State {
 fn complete(state: &mut State, call: &Call) -> Step<u64> {
     let (slot, mut list) = (state.slot_of_miniport(call.arg(0))?, call.arg(1));
     state.check_upcall(
+        call,
         u64::from(call.u32(2)) & ndis!(NDIS_SEND_COMPLETE_FLAGS_DISPATCH_LEVEL) != 0,
     )?;
     ensure!(list != 0, Parameter, "the chain is empty");

@@ -137,7 +137,7 @@ fn the_pdb_carries_the_natvis_view() {
 fn tids(ring: &[u8]) -> Vec<u64> {
     let records = SavedRing::parse(ring).unwrap().records(ring);
     records
-        .map(|record| record.unwrap().mad().unwrap().tid() & 0xffff_ffff)
+        .filter_map(|record| Some(record.unwrap().mad()?.tid() & 0xffff_ffff))
         .collect()
 }
 
