@@ -256,7 +256,7 @@ fn clients_that_hold_on_never_block_a_power_down() {
             trace.poll().unwrap().unwrap().status.is_error(),
             "{event:?}"
         );
-        // The first read may bring the news that the port has stopped.
+        // The first read may report that the port has stopped.
         assert!(receive.poll().unwrap().is_some(), "{event:?}");
         let next = program.submit(&Receive {}, 4096).poll().unwrap().unwrap();
         assert!(next.status.is_error(), "{event:?}");
