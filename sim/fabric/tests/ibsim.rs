@@ -269,8 +269,13 @@ fn a_written_table_routes_the_same() {
     // ibsim, unlike a switch, routes SMPs by LID only over active links.
     for state in [3, 4] {
         let hosts = [(&[][..], 1), (&[1, 1], 1), (&[1, 3], 1)];
-        for (route, port) in hosts.into_iter().chain((1..=3).map(|port| (&[1][..], port))) {
-            both.change(route, PORT_INFO, port, |info| (info[32], info[33]) = (state, 0));
+        for (route, port) in hosts
+            .into_iter()
+            .chain((1..=3).map(|port| (&[1][..], port)))
+        {
+            both.change(route, PORT_INFO, port, |info| {
+                (info[32], info[33]) = (state, 0)
+            });
         }
     }
     both.change(&[1], SWITCH_INFO, 0, |info| info[7] = 5);

@@ -280,3 +280,18 @@ fn sim_host_chooses_an_adapter_by_its_node() {
     assert_eq!(run.stdout, "mlx4_0\nmlx4_1\nmlx4_1\n");
     assert_eq!(field(&run.read("switch"), "LocalPort"), "2");
 }
+
+#[test]
+fn the_computer_is_named_after_its_node_or_by_an_option() {
+    for (options, description) in [
+        ("", "DUT HCA-1"),
+        ("--node peer", "PEER HCA-1"),
+        ("--computer-name LAB-7", "LAB-7 HCA-1"),
+    ] {
+        let run = Run::new()
+            .options(options)
+            .script("smpquery -D nodedesc 0")
+            .success();
+        assert_eq!(field(&run.stdout, "Node Description"), description);
+    }
+}

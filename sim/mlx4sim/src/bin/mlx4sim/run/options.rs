@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use mlx4_card::CommandFault;
 use mlx4_fabric::DEFAULT_TOPOLOGY;
-use mlx4_kernel::RegistryValue;
+use mlx4_kernel::{RegistryKey, RegistryValue};
 use mlx4sim::{
     Machine,
     registry::{Edit, RegFile, Setting},
@@ -59,6 +59,9 @@ pub struct Options {
     /// The node that the next adapter stands for, by name or description [default: "dut", or where the dump was made]
     #[arg(long, value_name = "NAME")]
     node: Vec<String>,
+    /// The name that the driver puts in NodeDescription [default: from the first adapter's node]
+    #[arg(long, value_name = "NAME")]
+    computer_name: Option<String>,
     /// How long each try of a libibumad request waits [default: what the program asks for]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     mad_timeout: Option<u32>,
@@ -152,6 +155,9 @@ impl Options {
             builder = builder.parameter(&name, value);
         }
         let machine = builder.image(&self.driver.load()?).build()?;
+        let name = (self.computer_name.clone()).unwrap_or_else(|| layout.computer_name());
+        let name = Some(RegistryValue::string(&name));
+        (machine.kernel()).set_registry(RegistryKey::ComputerName, "ComputerName", name);
         for &fault in &self.fault {
             match fault {
                 Fault::Allocation(position) => machine

@@ -61,6 +61,15 @@ impl Layout {
         Ok(())
     }
 
+    /// The first word of the first node's description, or else its name as Windows would spell it.
+    pub fn computer_name(&self) -> String {
+        let node = self.nodes.first();
+        match node.and_then(|node| node.description.as_ref()?.split_whitespace().next()) {
+            Some(word) => word.into(),
+            None => node.map_or(DUT, |node| &node.name).to_uppercase(),
+        }
+    }
+
     pub fn names(&self) -> Vec<&str> {
         self.nodes.iter().map(|node| &*node.name).collect()
     }
