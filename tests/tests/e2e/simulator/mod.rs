@@ -2,3 +2,4 @@
 
 mod fabric;
 mod run;
+mod tap;

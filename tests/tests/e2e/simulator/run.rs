@@ -67,6 +67,7 @@ fn a_bad_option_or_file_is_named_and_nothing_runs() {
             "--node nobody",
             "--node \"nobody\": the fabric has no such node",
         ),
+        ("--tap longer-than-linux-takes", "at most 15 bytes"),
         ("--node sw", "is a switch or a router"),
         ("--node dut --node dut", "twice"),
         ("--node dut --node sm --adapters 1", "too few"),

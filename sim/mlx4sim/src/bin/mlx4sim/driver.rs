@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use mlx4_kernel::Image;
 
-/// Both are empty unless `cargo xtask build` has built this program.
+/// All are empty unless `cargo xtask build` has built this program.
 const SYS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_bus.sys"));
 const PDB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_bus.pdb"));
+const IPOIB_SYS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_ipoib.sys"));
+const IPOIB_PDB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/mlx4_ipoib.pdb"));
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -40,5 +42,16 @@ impl Choice {
             return Ok(mlx4sim::built_driver()?);
         }
         Image::from_bytes(SYS, PDB).context("the built-in driver")
+    }
+
+    /// The miniport of the same package.
+    pub fn load_ipoib(&self) -> Result<Image> {
+        if let Some(path) = self.path().map(|bus| bus.with_file_name("mlx4_ipoib.sys")) {
+            return Image::open(&path).with_context(|| format!("--tap needs {}", path.display()));
+        }
+        if IPOIB_SYS.is_empty() {
+            return Ok(mlx4sim::built_ipoib()?);
+        }
+        Image::from_bytes(IPOIB_SYS, IPOIB_PDB).context("the built-in miniport")
     }
 }

@@ -5,6 +5,7 @@ mod environment;
 mod options;
 mod outputs;
 mod processes;
+mod tap;
 mod topology;
 
 use std::{io, sync::Arc};
@@ -20,6 +21,7 @@ use crate::{RULE_BROKEN, control, note};
 use environment::Environment;
 use outputs::Outputs;
 use processes::Supervisor;
+use tap::Taps;
 
 /// What a shell exits with.
 const NOT_EXECUTABLE: u8 = 126;
@@ -33,12 +35,15 @@ pub fn run(options: &Options) -> Result<u8> {
     let tools = Tools::find_near(options.driver.path().as_deref());
     let network = Network::with_tools(&machine, &layout.fabric, &layout.names(), tools)?
         .mad_timeout(options.mad_timeout());
+    let mut taps = Taps::open(options.tap.as_deref(), machine.adapters().len())?;
     let outputs = Arc::new(Outputs::open(options, &machine)?);
 
     let status = match start(&machine) {
-        Ok(()) => run_command(options, &machine, &network, &outputs, &supervisor),
+        Ok(()) => (taps.connect(&machine))
+            .and_then(|()| run_command(options, &machine, &network, &outputs, &supervisor)),
         Err(_) => Ok(RULE_BROKEN),
     };
+    drop(taps);
     drop(network);
     let finished = drain(&machine).and_then(|()| machine.finish());
     let flushed = outputs.flush();

@@ -62,6 +62,9 @@ pub struct Options {
     /// The name that the driver puts in NodeDescription [default: from the first adapter's node]
     #[arg(long, value_name = "NAME")]
     computer_name: Option<String>,
+    /// Load mlx4_ipoib.sys, and offer the Ethernet side of adapter N's port 1 as the TAP device PREFIXN
+    #[arg(long, value_name = "PREFIX")]
+    pub tap: Option<String>,
     /// How long each try of a libibumad request waits [default: what the program asks for]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     mad_timeout: Option<u32>,
@@ -154,7 +157,11 @@ impl Options {
         for (name, value) in self.parameters()? {
             builder = builder.parameter(&name, value);
         }
-        let machine = builder.image(&self.driver.load()?).build()?;
+        builder = builder.image(&self.driver.load()?);
+        if self.tap.is_some() {
+            builder = builder.ipoib_image(&self.driver.load_ipoib()?);
+        }
+        let machine = builder.build()?;
         let name = (self.computer_name.clone()).unwrap_or_else(|| layout.computer_name());
         let name = Some(RegistryValue::string(&name));
         (machine.kernel()).set_registry(RegistryKey::ComputerName, "ComputerName", name);
