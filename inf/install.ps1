@@ -10,6 +10,10 @@ connected. If a step fails, the steps before it are undone.
 Exits with 0 once this package's driver runs on every card, with 3010 if Windows must restart
 first, and with 1 otherwise. -WhatIf only lists, and -Confirm asks before the first change.
 
+.PARAMETER Ipoib
+Also install the miniport that gives each InfiniBand port a network adapter for IP over InfiniBand.
+One that is installed already is upgraded without this.
+
 .PARAMETER DisconnectNetwork
 Install although one of the cards' network adapters is connected.
 
@@ -21,7 +25,7 @@ will not start again until the driver is removed.
 Use this driver even where Windows ranks another one higher.
 #>
 [CmdletBinding(SupportsShouldProcess)]
-param([switch] $DisconnectNetwork, [switch] $Force, [switch] $OverrideRanking)
+param([switch] $Ipoib, [switch] $DisconnectNetwork, [switch] $Force, [switch] $OverrideRanking)
 
 . "$PSScriptRoot/setup/common.ps1"
 
@@ -56,18 +60,8 @@ function Get-PackageCertificate {
 
 # Lists what the installation would take away, and refuses what the user has not accepted.
 function Assert-Cost($Cards) {
-    $network = @(Get-NetworkAdapter)
-    $connected = @()
     Write-Host "This driver takes the place of Windows' own mlx4_bus service on:"
-    foreach ($card in $Cards) {
-        Write-Host "  $($card.Name) ($($card.InstanceId))"
-        $family = @(Get-DeviceTree $card.InstanceId)
-        foreach ($adapter in $network | Where-Object InstanceId -in $family) {
-            $state = 'not connected'
-            if ($adapter.Connected) { $state = 'CONNECTED'; $connected += $adapter }
-            Write-Host "    Its network adapter '$($adapter.Name)' goes away: $state."
-        }
-    }
+    $connected = @(Show-Card $Cards)
     if ($connected -and -not $DisconnectNetwork) {
         throw ("These network adapters are connected:$(Format-Device $connected)`n" +
             'Nothing was changed. Run again with -DisconnectNetwork to give them up.')
@@ -157,8 +151,11 @@ Invoke-Main {
     if (-not $cards) {
         throw 'This machine has no ConnectX, ConnectX-2 or ConnectX-3 adapter with InfiniBand.'
     }
+    $withIpoib = $Ipoib -or (Get-IpoibPackage)
+    if ($withIpoib -and -not (Test-Path -LiteralPath $IpoibInf)) { throw "$IpoibInf is missing." }
     # The list comes first, so that nobody turns Secure Boot off just to see it.
     Assert-Cost $cards
+    if ($withIpoib) { Write-Host 'Each InfiniBand port gets a new network adapter, for IPoIB.' }
     Assert-Machine
     Request-Approval 'Install the mlx4_bus tracing driver' 'the cards above'
 
@@ -179,7 +176,11 @@ Invoke-Main {
         throw "$cause`nThe changes have been rolled back."
     }
 
-    if ($restart) { Exit-ForRestart }
+    # Before any restart, so that Windows has the miniport's package when the ports appear.
+    $miniport = if ($withIpoib) { Install-Ipoib }
+    if ($restart -or ($miniport -and $miniport.Restart)) { Exit-ForRestart }
     Confirm-Running $cards
+    if ($miniport) { Confirm-Ipoib $miniport.Package }
     Write-Host "Installed. 'mlx4ctl status' shows the adapters, and uninstall.ps1 gives them back."
+    if (-not $miniport) { Write-Host 'For IP over InfiniBand, run this again with -Ipoib.' }
 }

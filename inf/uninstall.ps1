@@ -1,6 +1,6 @@
 <#
 .SYNOPSIS
-Removes the mlx4_bus tracing driver, and gives the cards back to their earlier driver.
+Removes the mlx4_bus tracing driver and its IPoIB miniport, and gives the cards back to their earlier driver.
 
 .DESCRIPTION
 Undoes every run of install.ps1, the latest first, and then removes the packages and certificates
@@ -32,10 +32,17 @@ Invoke-Main {
         return
     }
     $cards = @(Get-Card | Where-Object { (Get-DeviceInf $_.InstanceId) -in $packages })
-    if ($cards) { Write-Host "These cards go back to their earlier driver:$(Format-Device $cards)" }
+    if ($cards) {
+        Write-Host 'These cards go back to their earlier driver:'
+        $null = Show-Card $cards
+    }
     Request-Approval 'Remove the mlx4_bus tracing driver and its certificates' 'this machine'
 
     $restart = $false
+    # The miniport goes first, while its devices are there to be uninstalled.
+    foreach ($package in @(Get-IpoibPackage)) {
+        if (Remove-Package $package) { $restart = $true }
+    }
     while ($journal) {
         if (Undo-Change $journal[-1]) { $restart = $true }
         $journal = @($journal | Select-Object -SkipLast 1)

@@ -41,7 +41,7 @@ jobs:
         run: |
           $infverif = "$env:WDKContentRoot\tools\$env:KIT\x64\infverif.exe"
           foreach ($rules in '/w', '/h') {
-            & $infverif /v $rules target\driver\mlx4_bus_package\mlx4_bus.inf
+            & $infverif /v $rules (Get-ChildItem target\driver\mlx4_bus_package\*.inf).FullName
             if ($LASTEXITCODE) { exit $LASTEXITCODE }
           }
 

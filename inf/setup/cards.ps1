@@ -31,6 +31,20 @@ function Format-Device($Devices) {
     ($Devices | ForEach-Object { "`n  $($_.Name) ($($_.InstanceId))" }) -join ''
 }
 
+# Lists each card with its network adapters, and returns those of them that are connected.
+function Show-Card($Cards) {
+    $network = @(Get-NetworkAdapter)
+    foreach ($card in $Cards) {
+        Write-Host "  $($card.Name) ($($card.InstanceId))"
+        $family = @(Get-DeviceTree $card.InstanceId)
+        foreach ($adapter in $network | Where-Object InstanceId -in $family) {
+            $state = 'not connected'
+            if ($adapter.Connected) { $state = 'CONNECTED'; $adapter }
+            Write-Host "    Its network adapter '$($adapter.Name)' goes away: $state."
+        }
+    }
+}
+
 # Each card as it is now. Image is set if this project's driver offers its interface on the card.
 function Get-CardState($Cards) {
     $devices = @(Get-Device)

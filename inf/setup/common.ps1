@@ -20,6 +20,7 @@ $RestartRequired = 3010
 . "$PSScriptRoot/windows.ps1"
 . "$PSScriptRoot/cards.ps1"
 . "$PSScriptRoot/journal.ps1"
+. "$PSScriptRoot/ipoib.ps1"
 
 function Invoke-Main([scriptblock] $Body) {
     try { & $Body } catch {

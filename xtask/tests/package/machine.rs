@@ -46,6 +46,7 @@ impl Machine {
             "PackageImage": image_id(), "StuckImage": null, "StartProblem": 0, "StartSeconds": 0,
             "InBoxInf": "mlx4_bus.inf", "InBoxProblem": 0, "SetsUpInBoxService": false,
             "Devices": [device(CARD, "ConnectX-3"), keyboard], "Children": {}, "Network": [],
+            "LinkLayers": ["InfiniBand", "InfiniBand"], "IpoibProblems": [0, 0],
             "Certificates": [],
             "Registry": {
                 SERVICE: { "ImagePath": in_box, "DisplayName": ["String", "In-box"] },
@@ -140,6 +141,11 @@ impl Machine {
         assert_eq!(output.status.code(), Some(status % 256), "{text}");
         assert!(text.contains(message), "{text}");
         text
+    }
+
+    /// How many driver packages Windows has published, besides someone else's.
+    pub fn packages(&self) -> usize {
+        files_in(&self.path("INF")).len() - 1
     }
 
     #[track_caller]

@@ -18,7 +18,7 @@ fn scripts_parse_and_the_model_replaces_every_call_into_windows() {
             .succeed()
     };
     let listing = parse(packaged(""));
-    assert_eq!(listing.lines().count(), 6, "{listing}");
+    assert_eq!(listing.lines().count(), 7, "{listing}");
     let calls = listing
         .lines()
         .find_map(|line| line.strip_prefix("windows.ps1: "))
@@ -213,4 +213,65 @@ fn a_journal_of_version_1_undoes_its_install_and_a_later_one_is_left_alone() {
     let machine = Machine::new(json!({ "Registry": { JOURNAL: journal } }));
     machine.run("uninstall.ps1", 1, "journal version 3");
     machine.assert_untouched();
+}
+
+#[test]
+fn ipoib_is_installed_on_request_then_upgraded_and_removed_with_the_driver() {
+    let machine = Machine::new(json!({}));
+    machine.run("install.ps1", 0, "again with -Ipoib");
+    assert_eq!(machine.packages(), 1);
+    let ports = "IPoIB runs on:\n  IPoIB 1 (MLX4_BUS\\IPOIB\\1)\n  IPoIB 2 (MLX4_BUS\\IPOIB\\2)\nInstalled.";
+    machine.run("install.ps1 -Ipoib", 0, ports);
+    assert_eq!(machine.packages(), 2);
+
+    let inf = machine.package("mlx4_ipoib.inf");
+    fs::write(&inf, read_text(&inf) + "; a later build").unwrap();
+    machine.run("install.ps1", 0, ports);
+    assert_eq!(machine.packages(), 3);
+
+    let storage =
+        json!({ "InstanceId": r"MLX4_BUS\IPOIB\1", "Name": "Storage", "Connected": true });
+    machine.set("Children", json!({ CARD: [storage["InstanceId"]] }));
+    machine.set("Network", json!([storage]));
+    let said = machine.run("uninstall.ps1", 0, "Removed.");
+    assert!(said.contains("'Storage' goes away: CONNECTED"), "{said}");
+    machine.assert_untouched();
+}
+
+#[test]
+fn the_bus_driver_stays_whatever_becomes_of_ipoib() {
+    for (differences, status, message, packages) in [
+        (json!({ "StartSeconds": 60 }), 0, "IPoIB runs on", 2),
+        (
+            json!({ "Status": { "mlx4_ipoib.inf": 5 } }),
+            1,
+            "failed on IPoIB with status 5",
+            1,
+        ),
+        (
+            json!({ "IpoibProblems": [0, 10] }),
+            1,
+            "on only 1 of 2 ports",
+            2,
+        ),
+        (json!({ "IpoibProblems": [14, 0] }), 3010, "Restart", 2),
+        (
+            json!({ "Status": { "mlx4_bus.inf": 3010 } }),
+            3010,
+            "Restart",
+            2,
+        ),
+        (
+            json!({ "LinkLayers": ["Ethernet", "Ethernet"] }),
+            0,
+            "No port is InfiniBand",
+            2,
+        ),
+    ] {
+        let machine = Machine::new(differences);
+        let said = machine.run("install.ps1 -Ipoib", status, message);
+        assert_eq!(said.contains("Installed."), status == 0, "{said}");
+        assert_eq!(machine.state()["Devices"][0]["Inf"], "oem1.inf");
+        assert_eq!(machine.packages(), packages);
+    }
 }

@@ -27,10 +27,12 @@ fn verifies(file: &Path, catalog: Option<&Path>) -> bool {
 
 #[test]
 fn image_and_catalog_are_signed_and_the_catalog_holds_the_image() {
-    let (image, catalog) = (packaged("mlx4_bus.sys"), packaged("mlx4_bus.cat"));
-    assert!(verifies(&image, None));
-    assert!(verifies(&catalog, None));
-    assert!(verifies(&image, Some(&catalog)));
+    for driver in ["mlx4_bus", "mlx4_ipoib", "samples/mlx4_sample"] {
+        let [image, catalog] = ["sys", "cat"].map(|kind| packaged(&format!("{driver}.{kind}")));
+        assert!(verifies(&image, None), "{driver}");
+        assert!(verifies(&catalog, None), "{driver}");
+        assert!(verifies(&image, Some(&catalog)), "{driver}");
+    }
 }
 
 #[test]
@@ -125,18 +127,21 @@ fn package_is_complete_and_has_nothing_else_such_as_a_key() {
             .map(|file| file.file_name().unwrap().display().to_string())
             .collect()
     };
-    let driver =
-        ["cat", "cer", "inf", "pdb", "sys"].map(|extension| format!("mlx4_bus.{extension}"));
     assert_eq!(
         names("").join(" "),
-        format!(
-            "LICENSE-APACHE LICENSE-MIT install.ps1 {} mlx4ctl.exe uninstall.ps1",
-            driver.join(" ")
-        )
+        "LICENSE-APACHE LICENSE-MIT install.ps1 libibumad.dll \
+         mlx4_bus.cat mlx4_bus.cer mlx4_bus.inf mlx4_bus.pdb mlx4_bus.sys \
+         mlx4_ipoib.cat mlx4_ipoib.inf mlx4_ipoib.pdb mlx4_ipoib.sys mlx4ctl.exe uninstall.ps1"
     );
     assert_eq!(
         names("setup"),
-        ["cards.ps1", "common.ps1", "journal.ps1", "windows.ps1"]
+        [
+            "cards.ps1",
+            "common.ps1",
+            "ipoib.ps1",
+            "journal.ps1",
+            "windows.ps1"
+        ]
     );
     assert_eq!(names("registry").len(), 5);
 }

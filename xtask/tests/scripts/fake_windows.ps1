@@ -13,7 +13,7 @@ function Get-WindowsBuild { $Machine.Build }
 function Get-BootOptions { $Machine.BootOptions }
 function Get-Clock { $Clock.Start.AddSeconds($Clock.Seconds) }
 function Wait-Moment { $Clock.Seconds += 20 }
-function Get-DeviceInf($InstanceId) { ($Machine.Devices | Where-Object InstanceId -eq $InstanceId).Inf }
+function Get-DeviceInf($InstanceId) { (@($Machine.Devices; Get-Miniport) | Where-Object InstanceId -eq $InstanceId).Inf }
 function Get-DeviceChild($InstanceId) { $Machine.Children[$InstanceId] ?? @() }
 function Get-NetworkAdapter { $Machine.Network | ForEach-Object { [pscustomobject] $_ } }
 function Test-SystemFile { [bool] $Machine.InBoxInf }
@@ -23,12 +23,27 @@ function Get-PublishedInf { Get-ChildItem INF }
 function Get-Device {
     $Machine.Devices | Where-Object { -not $_.Image -or $Clock.Seconds -ge $Machine.StartSeconds } |
         ForEach-Object { [pscustomobject] $_ }
+    Get-Miniport
+}
+
+# While this project's driver runs, each InfiniBand port has a child, with the latest miniport.
+function Get-Miniport {
+    if (-not ($Machine.Devices | Where-Object Image) -or $Clock.Seconds -lt $Machine.StartSeconds) { return }
+    $inf = Get-PublishedInf | Select-String 'mlx4_ipoib.sys' -List | Select-Object -Last 1 | ForEach-Object Filename
+    1..$Machine.LinkLayers.Count | Where-Object { $Machine.LinkLayers[$_ - 1] -eq 'InfiniBand' } | ForEach-Object {
+        $problem = $inf ? $Machine.IpoibProblems[$_ - 1] : 28
+        [pscustomobject] @{
+            InstanceId = "MLX4_BUS\IPOIB\$_"; Name = "IPoIB $_"; Service = 'mlx4_ipoib'
+            Problem = $problem; Inf = $inf; Image = ''
+        }
+    }
 }
 
 function Get-DriverStatus {
     Get-Device | Where-Object { $_.Image -and -not $_.Problem } | ForEach-Object {
         $path = '\\?\' + $_.InstanceId.Replace('\', '#').ToLower() + '#{5c1e7a52}'
-        [pscustomobject] @{ path = $path; image = $_.Image }
+        $ports = $Machine.LinkLayers | ForEach-Object { [pscustomobject] @{ link_layer = $_ } }
+        [pscustomobject] @{ path = $path; image = $_.Image; ports = $ports }
     }
 }
 
@@ -63,17 +78,18 @@ function Use-Package($Name) {
 }
 
 function Invoke-PnpUtil($Verb, $Subject) {
-    $status = $Machine.Status[$Verb] ?? 0
+    $status = $Machine.Status[$Verb] ?? $Machine.Status[(Split-Path $Subject -Leaf)] ?? 0
     if ($status -notin 0, 3010) { return $status }
     if ($Verb -eq '/add-driver') {
         $name = (Find-Package $Subject) ?? "oem$(@(Get-PublishedInf).Count).inf"
         Copy-Item -LiteralPath $Subject INF/$name
+        if ($Subject -like '*mlx4_ipoib.inf') { return $status }
         if ($Machine.Outranked) { return 259 }
         Use-Package $name
     } elseif ($Verb -eq '/delete-driver') {
         # The devices move to the next best package at once.
         Remove-Item INF/$Subject
-        $rest = @(Get-PublishedInf | Select-String 'mlx4_bus' -List | ForEach-Object Filename)
+        $rest = @(Get-PublishedInf | Select-String 'mlx4_bus.sys' -List | ForEach-Object Filename)
         if ($Subject -in $Machine.Devices.Inf) { Use-Package @($Machine.InBoxInf; $rest)[-1] }
     } elseif ($Verb -eq '/restart-device') {
         Start-Card ($Machine.Devices | Where-Object InstanceId -eq $Subject)
