@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Output;
 
-use crate::support::{Succeed, all_text, built, files_in, read_text, source, tool};
+use crate::support::{Succeed, all_text, built, files_in, read_text, source, tool, unpacked};
 
 /// Exports that mingw-w64 10's import libraries lack, each with the evidence for it.
 const NEWER_EXPORTS: [(&str, &str); 8] = [
@@ -31,13 +31,7 @@ pub fn real_exports(module: &str) -> BTreeSet<String> {
         "NDIS.SYS" => "usr/x86_64-w64-mingw32/lib/libndis.a",
         _ => return names,
     };
-    let unpacked = built("tools/root").join(library);
-    let library = if unpacked.exists() {
-        unpacked
-    } else {
-        format!("/{library}").into()
-    };
-    let symbols = tool("llvm-nm").arg(library).succeed();
+    let symbols = tool("llvm-nm").arg(unpacked(library)).succeed();
     names.extend(
         symbols
             .lines()
@@ -112,7 +106,7 @@ fn indices_sizes_and_offsets_equal_microsofts() {
 
     let wrong = compile_assertions(&[["size", "_WDF_DRIVER_CONFIG", "24"].map(String::from)]);
     assert!(
-        all_text(&wrong).contains("static_assert failed"),
+        all_text(&wrong).contains("failed due to requirement"),
         "{}",
         all_text(&wrong)
     );

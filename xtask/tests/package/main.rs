@@ -3,13 +3,16 @@
 
 mod cargo_make;
 mod docs;
+mod headers;
 mod image;
 mod inf;
 mod kit;
 mod machine;
 mod scripts;
 mod signatures;
+mod simulator;
 mod speakeasy;
 mod support;
 mod tools;
+mod umad;
 mod wine;

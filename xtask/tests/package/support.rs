@@ -23,6 +23,15 @@ pub fn built(path: &str) -> PathBuf {
     path
 }
 
+/// A file of a Debian package, which set-up has unpacked unless the machine had it.
+pub fn unpacked(path: &str) -> PathBuf {
+    let unpacked = built("tools/root").join(path);
+    match unpacked.exists() {
+        true => unpacked,
+        false => Path::new("/").join(path),
+    }
+}
+
 /// A file of the package.
 pub fn packaged(name: &str) -> PathBuf {
     built(&format!("package/{name}"))
