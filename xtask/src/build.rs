@@ -86,7 +86,7 @@ pub fn judge() -> Result<Command> {
         Toolset::Tshark,
     ])?;
     driver(None)?;
-    programs(&["mlx4-judge"], Flavor::Dev)?;
+    programs(&["mlx4-judge", "mlx4ctl"], Flavor::Dev)?;
     Ok(process::command(paths::bin().join("mlx4-judge")))
 }
 

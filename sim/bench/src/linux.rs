@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::programs::{built, checkout, output_of};
 use crate::table::{Row, mebibytes, times};
@@ -22,16 +22,31 @@ struct Figures {
     dma_bytes: Both<u64>,
 }
 
+/// The same for IPoIB, under a burst.
+#[derive(Deserialize)]
+struct DatagramFigures {
+    doorbells_per_packet_received: Both<f64>,
+    interrupts_per_packet_received: Both<f64>,
+    doorbells_per_packet_sent: Both<f64>,
+    interrupts_per_packet_sent: Both<f64>,
+}
+
+fn read<T: DeserializeOwned>(name: &str) -> Result<T> {
+    let file = File::open(checkout(&format!("target/judge/{name}.json")));
+    Ok(serde_json::from_reader(
+        file.context("the judge left no figures")?,
+    )?)
+}
+
 pub fn rows() -> Result<Vec<Row>> {
     output_of(
         built("mlx4-judge")?
-            .args(["--only", "cx3"])
+            .args(["--only", "cx3,ipoib"])
             .current_dir(checkout("")),
     )?;
-    let file = File::open(checkout("target/judge/figures.json"));
-    let figures: Figures = serde_json::from_reader(file.context("the judge left no figures")?)?;
-    let accesses = |measure: &str, Both { linux, ours }: Both<f64>| Row {
-        measure: format!("Register accesses for {measure}"),
+    let (figures, burst): (Figures, DatagramFigures) = (read("figures")?, read("datagrams")?);
+    let no_more = |measure: &str, Both { linux, ours }: Both<f64>| Row {
+        measure: measure.into(),
         result: format!("{ours:.2}"),
         baseline: format!("Linux: {linux:.2}"),
         ratio: times(ours / linux),
@@ -40,10 +55,29 @@ pub fn rows() -> Result<Vec<Row>> {
     };
     let [ours, linux] = [figures.dma_bytes.ours, figures.dma_bytes.linux].map(mebibytes);
     Ok(vec![
-        accesses("one MAD", figures.register_accesses_per_mad),
-        accesses(
-            "one SMP that the firmware answers",
+        no_more(
+            "Register accesses for one MAD",
+            figures.register_accesses_per_mad,
+        ),
+        no_more(
+            "Register accesses for one SMP that the firmware answers",
             figures.register_accesses_per_smp,
+        ),
+        no_more(
+            "Doorbells for a packet received",
+            burst.doorbells_per_packet_received,
+        ),
+        no_more(
+            "Interrupts for a packet received",
+            burst.interrupts_per_packet_received,
+        ),
+        no_more(
+            "Doorbells for a packet sent",
+            burst.doorbells_per_packet_sent,
+        ),
+        no_more(
+            "Interrupts for a packet sent",
+            burst.interrupts_per_packet_sent,
         ),
         Row {
             measure: "DMA memory for one adapter".into(),

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::facts::{Comparison, Difference};
+use crate::{
+    checkout::checkout,
+    facts::{Comparison, Difference},
+};
 
 const FILE: &str = "tests/data/linux-differences.toml";
 
@@ -44,7 +47,7 @@ pub struct Allowed {
 
 impl Allowed {
     pub fn load() -> Result<Self> {
-        let text = fs::read_to_string(crate::checkout().join(FILE)).context(FILE)?;
+        let text = fs::read_to_string(checkout().join(FILE)).context(FILE)?;
         Self::parse(&text).context(FILE)
     }
 

@@ -36,6 +36,8 @@ pub enum Action {
         status: u8,
     },
     Send(Send),
+    /// The same from the UD QP with this number. Its `port` and `qp` are 0.
+    Datagram(u32, Send),
 }
 
 /// A send WQE and the packet that came of it.
@@ -102,7 +104,22 @@ impl Journal {
                 wqe: wqe.to_vec(),
                 packet: Vec::new(),
             }),
-            Activity::DatagramWqe { .. } => return,
+            Activity::DatagramWqe {
+                qpn,
+                count,
+                ring_entries,
+                wqe,
+            } => Action::Datagram(
+                qpn,
+                Send {
+                    port: 0,
+                    qp: 0,
+                    count,
+                    ring_entries,
+                    wqe: wqe.to_vec(),
+                    packet: Vec::new(),
+                },
+            ),
         };
         self.entries.push(Entry { time, action });
     }
@@ -110,7 +127,7 @@ impl Journal {
     /// The card gives a packet straight after its WQE.
     pub fn transmit(&mut self, packet: &Packet<'_>) {
         if let Some(Entry {
-            action: Action::Send(send),
+            action: Action::Send(send) | Action::Datagram(_, send),
             ..
         }) = self.entries.last_mut()
             && send.packet.is_empty()
@@ -123,6 +140,14 @@ impl Journal {
 pub fn sends(entries: &[Entry]) -> impl Iterator<Item = &Send> {
     entries.iter().filter_map(|entry| match &entry.action {
         Action::Send(send) => Some(send),
+        _ => None,
+    })
+}
+
+/// Each datagram, with the number of its QP.
+pub fn datagrams(entries: &[Entry]) -> impl Iterator<Item = (u32, &Send)> {
+    entries.iter().filter_map(|entry| match &entry.action {
+        Action::Datagram(qpn, send) => Some((*qpn, send)),
         _ => None,
     })
 }

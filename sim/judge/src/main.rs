@@ -6,7 +6,10 @@
 #![forbid(unsafe_code)]
 
 mod allowed;
+mod checkout;
 mod facts;
+mod figures;
+mod ipoib;
 mod journal;
 mod linux;
 mod ours;
@@ -16,12 +19,7 @@ mod rmpp;
 mod script;
 mod setup;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    thread,
-};
+use std::{path::PathBuf, process::ExitCode, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
@@ -35,7 +33,7 @@ use setup::Setup;
 #[derive(Parser)]
 struct Arguments {
     /// Run only these: cx1, cx2, cx2bar2-intx, cx3, cx3-intx, cx3-system-eqs, cx3pro, cx3pro-secure,
-    /// rmpp
+    /// rmpp, ipoib
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
     /// Also run cx2, cx3-intx and cx3-system-eqs
@@ -65,7 +63,7 @@ impl Arguments {
         let names: Vec<_> = setups
             .iter()
             .map(|setup| setup.name)
-            .chain(["rmpp"])
+            .chain(["rmpp", "ipoib"])
             .collect();
         for name in &self.only {
             ensure!(
@@ -87,15 +85,6 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Under `cargo xtask` the variable names xtask's folder, which lies less deep than ours.
-fn checkout() -> PathBuf {
-    let manifest =
-        std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
-    let mut folders = Path::new(&manifest).ancestors();
-    let top = folders.find(|folder| folder.join("Cargo.lock").is_file());
-    top.unwrap_or(Path::new(".")).into()
 }
 
 fn judge(arguments: &Arguments) -> Result<()> {
@@ -128,6 +117,10 @@ fn judge(arguments: &Arguments) -> Result<()> {
     }
     if arguments.wants("rmpp") {
         rmpp::run(&image, &driver).context("rmpp")?;
+    }
+    if arguments.wants("ipoib") {
+        let comparison = ipoib::run(&image, &driver).context("ipoib")?;
+        allowed.review("ipoib", &comparison, arguments.verbose);
     }
     allowed.require_all_listed()?;
     if arguments.only.is_empty() {
@@ -176,10 +169,5 @@ fn write_figures(linux: &Recording, ours: &Recording) -> Result<()> {
         "register_accesses_per_smp": { "linux": linux.accesses_per_smp, "ours": ours.accesses_per_smp },
         "dma_bytes": { "linux": linux.dma_bytes, "ours": ours.dma_bytes },
     });
-    let directory = checkout().join("target/judge");
-    fs::create_dir_all(&directory)?;
-    Ok(fs::write(
-        directory.join("figures.json"),
-        format!("{figures:#}\n"),
-    )?)
+    figures::write("figures", &figures)
 }

@@ -13,10 +13,10 @@ use mlx4_kernel::Image;
 use mlx4sim::{Adapter, Machine, lock};
 
 use crate::{
-    Setup,
     journal::{Entry, Journal, Send},
     packet::class,
     script::{self, Recording, Request, Subject},
+    setup::Setup,
 };
 
 /// In simulated time.
@@ -30,24 +30,31 @@ pub fn run(driver: &Path, setup: Setup, linux: &Recording) -> Result<Recording> 
         .intx(setup.intx)
         .card(|card| *card = setup.card())
         .build()?;
-    let journal = Arc::new(Mutex::new(Journal::default()));
-    let (for_activity, for_packets) = (journal.clone(), journal.clone());
-    machine
-        .adapter(0)
-        .observe(move |time, activity| lock(&for_activity).observe(time, activity));
-    machine
-        .adapter(0)
-        .on_send(move |_, packet| lock(&for_packets).transmit(packet));
+    let journal = record(machine.adapter(0));
     let mut ours = Ours {
         machine,
         journal,
         linux,
     };
-    script::record(&mut ours).map_err(|error| match ours.machine.kernel().violation() {
+    script::record(&mut ours).map_err(|error| explain(&ours.machine, error))
+}
+
+/// Keeps a journal of what the driver does to a card.
+pub fn record(adapter: &Adapter) -> Arc<Mutex<Journal>> {
+    let journal = Arc::new(Mutex::new(Journal::default()));
+    let (for_activity, for_packets) = (journal.clone(), journal.clone());
+    adapter.observe(move |time, activity| lock(&for_activity).observe(time, activity));
+    adapter.on_send(move |_, packet| lock(&for_packets).transmit(packet));
+    journal
+}
+
+/// Adds the driver's own account to an error.
+pub fn explain(machine: &Machine, error: anyhow::Error) -> anyhow::Error {
+    match machine.kernel().violation() {
         // Whatever else went wrong followed from it.
         Some(violation) => anyhow::anyhow!("{violation}"),
-        None => error.context(ours.machine.take_debug_text()),
-    })
+        None => error.context(machine.take_debug_text()),
+    }
 }
 
 struct Ours<'a> {

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use mlx4_card::Rule;
 
-use crate::{Setup, checkout, ours, script::Recording};
+use crate::{checkout::checkout, ours, script::Recording, setup::Setup};
 
 const SWITCH_FILE: &str = "crates/connectx/src/lib.rs";
 const SWITCH_LABEL: &[u8] = b"planted fault: ";

@@ -2,13 +2,13 @@
 
 use mlx4_card::{Command, Opcode, be::get32};
 
-use super::{Facts, layouts};
+use super::{layouts, table::Facts};
 use crate::{
     journal::{self, Entry},
     script::Recording,
 };
 
-fn is_qp_transition(opcode: Opcode) -> bool {
+pub fn is_qp_transition(opcode: Opcode) -> bool {
     (Opcode::RST2INIT_QP..=Opcode::TO_RST_QP).contains(&opcode) || opcode == Opcode::INIT2INIT_QP
 }
 
@@ -83,7 +83,7 @@ pub fn describe(facts: &mut Facts, recording: &Recording) {
     }
 }
 
-fn arguments(facts: &mut Facts, subject: &str, command: &Command, input: &[u8]) {
+pub fn arguments(facts: &mut Facts, subject: &str, command: &Command, input: &[u8]) {
     let layout = match command.opcode {
         Opcode::MAP_EQ => return facts.add(subject, "events", format!("{:#x}", command.in_param)),
         Opcode::NOP => {

@@ -176,3 +176,40 @@ pub const BTH_AND_DETH: &[Field] = &[
     compared("Q_Key", 12, 31, 0),
     compared("source QP", 16, 23, 0),
 ];
+
+/// A region whose pages are in MTT entries.
+pub const MAPPED_MPT: &[Field] = &[
+    compared("flags", 0x00, 31, 0),
+    chosen("key", 0x08, 31, 0),
+    compared("PD flags", 0x0c, 31, 24),
+    chosen("PD", 0x0c, 23, 0),
+    address("start", 0x10),
+    address("length", 0x18),
+    address("MTT", 0x2c),
+    compared("page size", 0x38, 31, 0),
+];
+
+/// A multicast entry with one member.
+pub const GROUP: &[Field] = &[
+    chosen("next entry", 0x00, 31, 6),
+    compared("protocol and members", 0x04, 31, 0),
+    compared("blocks loopback", 0x20, 30, 30),
+    chosen("QPN", 0x20, 23, 0),
+];
+
+/// The control segment and the datagram segment of a UD WQE.
+pub const UD_SEGMENTS: &[Field] = &[
+    chosen("owner", 0x00, 31, 31),
+    compared("opcode", 0x00, 4, 0),
+    compared("length", 0x04, 5, 0),
+    compared("signalled", 0x08, 3, 2),
+    compared("port", 0x10, 25, 24),
+    chosen("PD", 0x10, 23, 0),
+    compared("GRH flag", 0x14, 23, 23),
+    compared("LID", 0x14, 15, 0),
+    compared("static rate", 0x18, 15, 8),
+    compared("hop limit", 0x18, 7, 0),
+    compared("SL", 0x1c, 31, 28),
+    compared("destination QP", 0x30, 23, 0),
+    compared("Q_Key", 0x34, 31, 0),
+];

@@ -5,7 +5,7 @@ use mlx4_card::{
     be::{field, get32},
 };
 
-use super::{Facts, layouts};
+use super::{layouts, table::Facts};
 use crate::{
     journal::Send,
     script::{Exchange, mad_commands},
@@ -86,7 +86,7 @@ fn wqe(facts: &mut Facts, subject: &str, send: &Send) {
 }
 
 /// Describes the headers at the start of a packet, and gives what follows them.
-fn headers<'a>(facts: &mut Facts, subject: &str, packet: &'a [u8], count: u32) -> &'a [u8] {
+pub fn headers<'a>(facts: &mut Facts, subject: &str, packet: &'a [u8], count: u32) -> &'a [u8] {
     let grh = if packet.get(1).is_some_and(|byte| byte & 3 == 3) {
         40
     } else {

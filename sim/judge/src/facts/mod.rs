@@ -4,24 +4,21 @@
 //! belongs to some fact, whether or not its field has a name.
 
 mod commands;
+mod datagrams;
 mod layouts;
 mod mads;
 mod registers;
+mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use mlx4_card::be::{bits, get32};
+use anyhow::{Context, Result};
 
-use crate::script::{Recording, zero_hop_command};
-use layouts::{Field, Shown};
-
-/// Values by `subject: field`.
-#[derive(Default)]
-struct Facts {
-    values: BTreeMap<String, String>,
-    /// The subjects that are commands.
-    commands: BTreeSet<String>,
-}
+use crate::{
+    journal::Entry,
+    script::{Recording, zero_hop_command},
+};
+use table::Facts;
 
 /// A fact on which the drivers disagree.
 pub struct Difference {
@@ -37,8 +34,34 @@ pub struct Comparison {
 }
 
 pub fn compare(linux: &Recording, ours: &Recording) -> Comparison {
-    let (mut linux_facts, mut our_facts) = (Facts::of(linux), Facts::of(ours));
+    let (mut linux_facts, mut our_facts) = (describe(linux), describe(ours));
     commands::compare_order([(&mut linux_facts, linux), (&mut our_facts, ours)]);
+    differences(&linux_facts, &our_facts)
+}
+
+/// Compares what two IPoIB drivers did, after the same traffic.
+pub fn compare_datagrams(linux: &[Entry], ours: &[Entry]) -> Result<Comparison> {
+    let (mut linux_facts, mut our_facts) = Default::default();
+    datagrams::describe(&mut linux_facts, linux).context("under Linux")?;
+    datagrams::describe(&mut our_facts, ours).context("under our drivers")?;
+    Ok(differences(&linux_facts, &our_facts))
+}
+
+fn describe(recording: &Recording) -> Facts {
+    let mut facts = Facts::default();
+    registers::reset(&mut facts, recording);
+    registers::doorbells(&mut facts, recording);
+    commands::describe(&mut facts, recording);
+    for exchange in &recording.exchanges {
+        mads::describe(&mut facts, exchange);
+    }
+    if let Some((command, mailbox)) = zero_hop_command(&recording.zero_hop) {
+        mads::mad_interface(&mut facts, "zero-hop request, MAD_IFC", command, mailbox);
+    }
+    facts
+}
+
+fn differences(linux_facts: &Facts, our_facts: &Facts) -> Comparison {
     // That only one driver sends a command is one difference, not one for each of its fields.
     let unmatched: Vec<_> = linux_facts
         .commands
@@ -52,7 +75,7 @@ pub fn compare(linux: &Recording, ours: &Recording) -> Comparison {
         .collect();
     names.retain(|name| !unmatched.iter().any(|subject| name.starts_with(subject)));
     let differences = names.iter().filter_map(|&fact| {
-        let [linux, ours] = [&linux_facts, &our_facts]
+        let [linux, ours] = [linux_facts, our_facts]
             .map(|side| side.values.get(fact).map_or("none", String::as_str));
         (linux != ours).then(|| Difference {
             fact: fact.clone(),
@@ -63,58 +86,6 @@ pub fn compare(linux: &Recording, ours: &Recording) -> Comparison {
     Comparison {
         facts: names.len(),
         differences: differences.collect(),
-    }
-}
-
-impl Facts {
-    fn of(recording: &Recording) -> Self {
-        let mut facts = Self::default();
-        registers::reset(&mut facts, recording);
-        registers::doorbells(&mut facts, recording);
-        commands::describe(&mut facts, recording);
-        for exchange in &recording.exchanges {
-            mads::describe(&mut facts, exchange);
-        }
-        if let Some((command, mailbox)) = zero_hop_command(&recording.zero_hop) {
-            mads::mad_interface(&mut facts, "zero-hop request, MAD_IFC", command, mailbox);
-        }
-        facts
-    }
-
-    /// A fact that comes up again with another value holds both.
-    fn add(&mut self, subject: &str, field: &str, value: impl ToString) {
-        let value = value.to_string();
-        let known = self
-            .values
-            .entry(format!("{subject}: {field}"))
-            .or_insert_with(|| value.clone());
-        let mut values: Vec<_> = known.split(" or ").chain([value.as_str()]).collect();
-        values.sort_unstable();
-        values.dedup();
-        *known = values.join(" or ");
-    }
-
-    /// Adds each field of a structure, and then what is left of each word.
-    fn add_fields(&mut self, subject: &str, layout: &[Field], bytes: &[u8]) {
-        for offset in (0..bytes.len() / 4).map(|word| 4 * word) {
-            let mut rest = get32(bytes, offset);
-            for field in layout
-                .iter()
-                .filter(|field| field.words().contains(&offset))
-            {
-                let value = bits(rest, field.high, field.low);
-                rest &= !(value << field.low);
-                match field.shown {
-                    Shown::Value => self.add(subject, field.name, format!("{value:#x}")),
-                    Shown::Never => {}
-                }
-            }
-            self.add(
-                subject,
-                &format!("word {offset:#04x}"),
-                format!("{rest:#x}"),
-            );
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mlx4_card::be::{bits, get32};
 
-use super::Facts;
+use super::table::Facts;
 use crate::{
     journal::{Action, Entry},
     script::Recording,

@@ -1,12 +1,12 @@
-//! Boots a guest around a card, and checks both when the session ends.
+//! Boots a guest around its cards, and checks all of them when the session ends.
 
-use std::{io, thread};
+use std::{io, os::unix::net::UnixStream, thread};
 
 use anyhow::{Result, bail};
 use mlx4_card::{Card, Config};
 
 use super::{
-    guest::{Guest, Sockets},
+    guest::{FIRST_SLOT, Guest, Sockets},
     image::Image,
     proxy,
     slot::Slot,
@@ -15,6 +15,8 @@ use super::{
 /// What Linux logs when, near its end, the script sends an SMP with the wrong M_Key.
 const REFUSED_MAD: &str = "command 0x24 failed: fw status = 0x30";
 
+/// IPoIB tries again by itself, as it must while there is no subnet manager.
+const JOIN_RETRIED: &str = "multicast join failed";
 pub const SECURE_HOST: &str = "HCA operating in secure-host mode";
 
 /// Runs `session` in a guest that has loaded the InfiniBand core. It must load `mlx4_core` itself.
@@ -25,20 +27,45 @@ pub fn boot<T>(
     card: Config,
     session: impl FnOnce(&mut Guest, &Slot) -> Result<T>,
 ) -> Result<T> {
-    let (guest, Sockets { proxy, mut qtest }) = Guest::start(image)?;
-    let slot = Slot::new(Card::new(card), qtest.try_clone()?);
+    boot_with(image, vec![card], None, |guest, slots| {
+        session(guest, &slots[0])
+    })
+}
+
+/// The same with several cards, and perhaps an Ethernet adapter (see [`Guest::start`]).
+pub fn boot_with<T>(
+    image: &Image,
+    cards: Vec<Config>,
+    ethernet: Option<UnixStream>,
+    session: impl FnOnce(&mut Guest, &[Slot]) -> Result<T>,
+) -> Result<T> {
+    let (guest, Sockets { proxies, mut qtest }) = Guest::start(image, cards.len(), ethernet)?;
+    let slots = (FIRST_SLOT..)
+        .zip(cards)
+        .map(|(number, card)| Ok(Slot::new(number, Card::new(card), qtest.try_clone()?)))
+        .collect::<Result<Vec<_>>>()?;
     let outcome = thread::scope(|scope| {
-        // Each qtest line is answered "OK". Both threads end with QEMU.
+        // Each qtest line is answered "OK". Every thread ends with QEMU.
         scope.spawn(move || io::copy(&mut qtest, &mut io::sink()));
-        let served = scope.spawn(|| proxy::serve(&{ proxy }, &slot));
-        let outcome = with_clean_log(guest, |guest| session(guest, &slot));
-        match (outcome, served.join()) {
-            (Err(error), Ok(Err(cause))) => Err(error.context(format!("serving QEMU: {cause}"))),
+        let served: Vec<_> = proxies
+            .into_iter()
+            .zip(&slots)
+            .map(|(proxy, slot)| scope.spawn(move || proxy::serve(&proxy, slot)))
+            .collect();
+        let outcome = with_clean_log(guest, |guest| session(guest, &slots));
+        let cause = served
+            .into_iter()
+            .find_map(|thread| thread.join().ok()?.err());
+        match (outcome, cause) {
+            (Err(error), Some(cause)) => Err(error.context(format!("serving QEMU: {cause}"))),
             (outcome, _) => outcome,
         }
     });
-    slot.disconnect();
-    match (slot.lock().board.violations.first(), outcome) {
+    slots.iter().for_each(Slot::disconnect);
+    let violation = slots
+        .iter()
+        .find_map(|slot| slot.lock().board.violations.first().cloned());
+    match (violation, outcome) {
         (None, outcome) => outcome,
         (Some(violation), Ok(_)) => bail!("Linux broke a rule, so the rule is wrong: {violation}"),
         (Some(violation), Err(error)) => {
@@ -74,11 +101,17 @@ fn is_error(line: &str) -> bool {
         "mlx4",
         "infiniband",
         "ib_",
+        "ib0",
+        "ib1",
         "WARNING",
         "BUG",
         "nobody cared",
     ]
     .iter()
     .any(|word| line.contains(word));
-    relevant && !line.contains(SECURE_HOST) && level.is_some_and(|level| level % 8 <= 4)
+    relevant
+        && ![SECURE_HOST, JOIN_RETRIED]
+            .iter()
+            .any(|text| line.contains(text))
+        && level.is_some_and(|level| level % 8 <= 4)
 }

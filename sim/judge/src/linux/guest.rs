@@ -20,15 +20,20 @@ const TIME_LIMIT: Duration = Duration::from_secs(900);
 const MACHINE: &str = "-accel tcg -smp 1 -m 768 -nodefaults -nic none -display none -no-reboot \
     -machine q35,memory-backend=ram,max-ram-below-4g=128M \
     -object memory-backend-memfd,id=ram,size=768M,share=on \
-    -device x-pci-proxy-dev,addr=4,fd=3 \
     -chardev socket,id=qtest,fd=4 -object qtest,id=injector,chardev=qtest,log=none \
     -chardev socket,id=console,fd=5 -serial chardev:console";
 const KERNEL_OPTIONS: &str =
     "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check cryptomgr.notests";
 
-/// The device's ends of its two connections to QEMU.
+/// The PCI slot of the first card. The others follow it.
+pub const FIRST_SLOT: usize = 4;
+const ETHERNET: &str =
+    "-netdev socket,id=ethernet,fd=3 -device virtio-net-pci,netdev=ethernet,addr=10,romfile=";
+
+/// The devices' ends of their connections to QEMU.
 pub struct Sockets {
-    pub proxy: UnixStream,
+    /// One for each card.
+    pub proxies: Vec<UnixStream>,
     pub qtest: UnixStream,
 }
 
@@ -41,8 +46,13 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// QEMU waits for the device to answer before it boots.
-    pub fn start(image: &Image) -> Result<(Self, Sockets)> {
+    /// QEMU waits for the cards to answer before it boots. With `ethernet` the guest also has a
+    /// virtio adapter, whose frames cross that socket, each behind its big-endian 32-bit length.
+    pub fn start(
+        image: &Image,
+        cards: usize,
+        ethernet: Option<UnixStream>,
+    ) -> Result<(Self, Sockets)> {
         let mut mappings = Vec::new();
         let mut connect = |child_fd| -> Result<_> {
             let (ours, theirs) = UnixStream::pair()?;
@@ -52,13 +62,26 @@ impl Guest {
             });
             Ok(ours)
         };
-        let (proxy, qtest, console) = (connect(3)?, connect(4)?, connect(5)?);
+        let (qtest, console) = (connect(4)?, connect(5)?);
+        let (mut devices, mut proxies) = (String::new(), Vec::new());
+        for (slot, fd) in (FIRST_SLOT..).zip(6..).take(cards) {
+            devices += &format!("-device x-pci-proxy-dev,addr={slot},fd={fd} ");
+            proxies.push(connect(fd)?);
+        }
+        if let Some(socket) = ethernet {
+            devices += ETHERNET;
+            mappings.push(FdMapping {
+                parent_fd: socket.into(),
+                child_fd: 3,
+            });
+        }
         let errors = tempfile::tempfile()?;
         // QEMU ends with this thread, however that ends.
         let qemu = Command::new("setpriv")
             .args(["--pdeathsig", "KILL"])
             .arg(&image.qemu)
             .args(MACHINE.split_whitespace())
+            .args(devices.split_whitespace())
             .args(["-append", KERNEL_OPTIONS, "-kernel"])
             .arg(&image.kernel)
             .arg("-initrd")
@@ -75,7 +98,7 @@ impl Guest {
             console: BufReader::new(console),
             deadline: Instant::now() + TIME_LIMIT,
         };
-        Ok((guest, Sockets { proxy, qtest }))
+        Ok((guest, Sockets { proxies, qtest }))
     }
 
     pub fn wait_for_boot(&mut self) -> Result<()> {

@@ -10,21 +10,35 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-const MODULES: [&str; 5] = [
+const MODULES: &[&str] = &[
     "net/ethernet/mellanox/mlx4/mlx4_core.ko",
     "infiniband/core/ib_core.ko",
     "infiniband/core/ib_uverbs.ko",
     "infiniband/core/ib_umad.ko",
     "infiniband/hw/mlx4/mlx4_ib.ko",
+    "infiniband/core/ib_cm.ko",
+    "infiniband/ulp/ipoib/ib_ipoib.ko",
+    "virtio/virtio.ko",
+    "virtio/virtio_ring.ko",
+    "virtio/virtio_pci_modern_dev.ko",
+    "virtio/virtio_pci_legacy_dev.ko",
+    "virtio/virtio_pci.ko",
+    "../net/core/failover.ko",
+    "net/net_failover.ko",
+    "net/virtio_net.ko",
 ];
-const PROGRAMS: [&str; 6] = [
+const PROGRAMS: &[&str] = &[
     "opensm",
     "osmtest",
     "ibstat",
     "perfquery",
     "smpquery",
     "saquery",
+    "ibv_ud_pingpong",
+    "dnsmasq",
 ];
+/// libibverbs loads it by name, so `ldd` does not list it.
+const PROVIDER: &str = "usr/lib/x86_64-linux-gnu/libibverbs/libmlx4-rdmav34.so";
 /// Loaded when a thread is cancelled, so `ldd` does not list it.
 const UNWINDER: &str = "/lib/x86_64-linux-gnu/libgcc_s.so.1";
 
@@ -72,8 +86,22 @@ impl Image {
                 "",
             )?;
         }
-        for program in PROGRAMS.map(|name| root.join("usr/sbin").join(name)) {
-            add(&program, "bin")?;
+        add(
+            &root.join("etc/libibverbs.d/mlx4.driver"),
+            "etc/libibverbs.d",
+        )?;
+        let find = |name: &str| {
+            let places = ["usr/sbin", "usr/bin", "bin"].map(|folder| root.join(folder).join(name));
+            let found = places.into_iter().find(|place| place.is_file());
+            found.with_context(|| format!("{name} is missing; run `cargo xtask judge`"))
+        };
+        // BusyBox has an `ip` of its own, which cannot join a multicast group.
+        let mut programs = vec![(root.join(PROVIDER), "lib"), (find("ip")?, "iproute2")];
+        for name in PROGRAMS {
+            programs.push((find(name)?, "bin"));
+        }
+        for (program, folder) in programs {
+            add(&program, folder)?;
             libraries(&root, &program)?
                 .iter()
                 .try_for_each(|library| add(library, "lib"))?;

@@ -9,18 +9,18 @@ mod slot;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use mlx4_card::{Card, Host, PortState};
+use mlx4_card::{Card, Event, Host, PortState, Speed};
 use mlx4_fabric::{DEFAULT_TOPOLOGY, DUT, Fabric};
 
-pub use boot::boot;
+pub use boot::{boot, boot_with};
 pub use guest::Guest;
 pub use image::Image;
 pub use slot::Slot;
 
 use crate::{
-    Setup,
     journal::{Entry, Journal},
     script::{self, Recording, Request, Subject},
+    setup::Setup,
 };
 
 /// For one MAD, on a busy machine.
@@ -69,8 +69,8 @@ impl Linux<'_> {
     }
 
     fn manage_fabric(&mut self) -> Result<()> {
-        let fabric = Fabric::parse(DEFAULT_TOPOLOGY.as_bytes())?;
-        self.slot.connect(&fabric, DUT)?;
+        self.slot
+            .connect(&Fabric::parse(DEFAULT_TOPOLOGY.as_bytes())?, DUT)?;
         self.start()?;
 
         let ports = self.guest.run("ibstat")?;
@@ -95,7 +95,7 @@ impl Linux<'_> {
         );
 
         // A count that no packet of this run changes, asked for through QP1 and the card's loopback.
-        let event = mlx4_card::Event::Count {
+        let event = Event::Count {
             port: 1,
             counter: mlx4_card::Counter::SymbolErrors,
             amount: 4660,
@@ -114,6 +114,20 @@ impl Linux<'_> {
 
         self.stop()?;
         self.slot.disconnect();
+        // The script needs both links, as the setup has them.
+        self.slot.with_card(|card, host| {
+            for port in [1, 2] {
+                card.inject(
+                    host,
+                    Event::Partner {
+                        port,
+                        lanes: 4,
+                        speed: Speed::Fdr,
+                    },
+                );
+                card.inject(host, Event::LinkUp { port });
+            }
+        });
         Ok(())
     }
 }

@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mlx4_card::{Activity, Card, DmaFault, Host, MsixMessage, Packet, Violation};
+use mlx4_card::{Activity, Card, DmaFault, Host, MsixMessage, Packet, Statistics, Violation};
 use mlx4_fabric::{Cables, Fabric};
 
 use crate::journal::Journal;
 
-/// Where a q35 machine wires pin A of slot 4.
-const INTX_INPUT: &str = "/machine/q35/ioapic unnamed-gpio-in 20";
+/// A q35 machine wires pin A of slots 4 to 7 to the inputs 20 to 23 of this.
+const INTERRUPT_CONTROLLER: &str = "/machine/q35/ioapic unnamed-gpio-in";
 
 /// A piece of the guest's memory, as a piece of a file that QEMU has mapped.
 pub struct Ram {
@@ -28,6 +28,7 @@ pub struct Board {
     started: Instant,
     skipped: Duration,
     qtest: UnixStream,
+    slot: usize,
     pub ram: Vec<Ram>,
     cables: Option<Arc<Cables>>,
     pub journal: Journal,
@@ -46,12 +47,13 @@ pub struct Contents {
 pub struct Slot(Arc<(Mutex<Contents>, Condvar)>);
 
 impl Slot {
-    pub fn new(card: Card, qtest: UnixStream) -> Self {
+    pub fn new(slot: usize, card: Card, qtest: UnixStream) -> Self {
         let board = Board {
             started: Instant::now(),
             skipped: Duration::ZERO,
             qtest,
             ram: Vec::new(),
+            slot,
             cables: None,
             journal: Journal::default(),
             violations: Vec::new(),
@@ -70,7 +72,27 @@ impl Slot {
         self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Acts on the card, then moves its clock over whatever it has begun.
+    pub fn statistics(&self) -> Statistics {
+        self.lock().card.statistics()
+    }
+
+    /// Puts the card in the place of a node, until [`Self::disconnect`].
+    pub fn connect(&self, fabric: &Fabric, node: &str) -> anyhow::Result<()> {
+        let slot = self.clone();
+        let cables = Cables::connect(fabric, node, move || slot.with_card(|_, _| ()))?;
+        self.lock().board.cables = Some(Arc::new(cables));
+        self.with_card(|_, _| ());
+        Ok(())
+    }
+
+    pub fn disconnect(&self) {
+        // The cables' thread takes the lock, so they are dropped outside it.
+        let cables = self.lock().board.cables.take();
+        drop(cables);
+    }
+
+    /// Acts on the card, then moves its clock over whatever it has begun, and gives it what has
+    /// arrived.
     pub fn with_card<R>(&self, action: impl FnOnce(&mut Card, &mut dyn Host) -> R) -> R {
         let Contents {
             card,
@@ -84,10 +106,14 @@ impl Slot {
         }
         let cables = board.cables.clone();
         loop {
-            if let Some(deadline) = card.next_deadline().filter(|due| due > reset_ends) {
+            while let Some(deadline) = card
+                .next_deadline()
+                .filter(|deadline| deadline > reset_ends)
+            {
                 board.skipped += deadline.saturating_sub(board.now());
                 card.poll(board);
-            } else if !cables
+            }
+            if !cables
                 .as_ref()
                 .is_some_and(|cables| cables.exchange(card, board))
             {
@@ -96,19 +122,6 @@ impl Slot {
         }
         self.0.1.notify_all();
         result
-    }
-
-    /// Puts the card in the place of a node. The slot lives until [`disconnect`](Self::disconnect).
-    pub fn connect(&self, fabric: &Fabric, node: &str) -> Result<(), mlx4_fabric::Error> {
-        let slot = self.clone();
-        let wake = move || slot.with_card(|_, _| ());
-        self.lock().board.cables = Some(Arc::new(Cables::connect(fabric, node, wake)?));
-        self.with_card(|_, _| ());
-        Ok(())
-    }
-
-    pub fn disconnect(&self) {
-        self.lock().board.cables = None;
     }
 
     /// Says whether the condition came true in time.
@@ -162,7 +175,10 @@ impl Host for Board {
     }
 
     fn line_interrupt(&mut self, asserted: bool) {
-        self.tell_qemu(format!("set_irq_in {INTX_INPUT} {}\n", u8::from(asserted)));
+        let (input, level) = (16 + self.slot, u8::from(asserted));
+        self.tell_qemu(format!(
+            "set_irq_in {INTERRUPT_CONTROLLER} {input} {level}\n"
+        ));
     }
 
     fn transmit(&mut self, packet: &Packet<'_>) {

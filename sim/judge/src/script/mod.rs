@@ -1,19 +1,24 @@
 //! The same MADs, through either driver. The script plays a remote subnet manager.
 
+mod recording;
+mod requests;
+
 use anyhow::{Context, Result, ensure};
 use mlx4_card::{
     Card, Event, Host, Opcode, PortState,
-    be::{get16, get64, put16, put32, put64},
+    be::{put16, put32, put64},
 };
 
 use crate::{
-    journal::{self, Entry, Send},
+    journal::{self, Entry},
     packet::{Incoming, Mad, attribute, class, method},
 };
+use recording::sends_of;
+pub use recording::{Exchange, Recording, mad_commands, zero_hop_command};
+pub use requests::Request;
+use requests::{REQUESTS, SM_LID, SM_SL, ZERO_HOP};
 
 const LID: u16 = 0x10;
-const SM_LID: u16 = 1;
-const SM_SL: u8 = 3;
 const MKEY: u64 = 0x0123_4567_89ab_cdef;
 
 /// A driver on a card.
@@ -30,100 +35,6 @@ pub trait Subject {
     fn settle(&mut self) -> Result<()>;
     /// Has a program send a MAD from port 1.
     fn request(&mut self, request: &Request) -> Result<()>;
-}
-
-/// A MAD that a program sends.
-pub struct Request {
-    pub name: &'static str,
-    /// What sends it under Linux. Our driver is then given the same MAD, for the address below.
-    pub program: &'static str,
-    /// The class and the attribute.
-    pub kind: (u8, u16),
-    pub lid: u16,
-    pub qp: u32,
-    pub sl: u8,
-}
-
-/// It never leaves the card: the driver gives it to the firmware.
-pub const ZERO_HOP: Request = Request {
-    name: "zero-hop request",
-    program: "smpquery -D nodedesc 0",
-    kind: (class::DIRECTED, attribute::NODE_DESCRIPTION),
-    lid: 0xffff,
-    qp: 0,
-    sl: 0,
-};
-
-const REQUESTS: [Request; 4] = [
-    Request {
-        name: "directed request",
-        program: "smpquery -D nodeinfo 0,1,3",
-        kind: (class::DIRECTED, attribute::NODE_INFO),
-        lid: 0xffff,
-        qp: 0,
-        sl: 0,
-    },
-    Request {
-        name: "LID-routed request",
-        program: "smpquery portinfo 64 1",
-        kind: (class::SUBNET, attribute::PORT_INFO),
-        lid: 64,
-        qp: 0,
-        sl: 0,
-    },
-    Request {
-        name: "performance request",
-        program: "perfquery 64 1",
-        kind: (class::PERFORMANCE, attribute::CLASS_PORT_INFO),
-        lid: 64,
-        qp: 1,
-        sl: 0,
-    },
-    Request {
-        name: "administration request",
-        program: "saquery NR",
-        kind: (class::ADMINISTRATION, attribute::NODE_RECORD),
-        lid: SM_LID,
-        qp: 1,
-        sl: SM_SL,
-    },
-];
-
-/// One MAD, and what the driver did about it.
-pub struct Exchange {
-    pub name: &'static str,
-    /// The transaction ID, if the MAD came from the wire.
-    pub received: Option<u64>,
-    /// The class and the attribute of what the driver is to send. Linux also sends MADs of its own.
-    sends: (u8, u16),
-    pub entries: Vec<Entry>,
-}
-
-impl Exchange {
-    pub fn sends(&self) -> impl Iterator<Item = &Send> {
-        sends_of(&self.entries, self.sends)
-    }
-}
-
-fn sends_of(entries: &[Entry], kind: (u8, u16)) -> impl Iterator<Item = &Send> {
-    journal::sends(entries).filter(move |send| send.mad().is_some_and(|mad| mad.kind() == kind))
-}
-
-#[derive(Default)]
-pub struct Recording {
-    pub bring_up: Vec<Entry>,
-    /// What the driver did for the firmware's requests on behalf of a BMC.
-    pub bmc: Vec<Entry>,
-    pub zero_hop: Vec<Entry>,
-    pub exchanges: Vec<Exchange>,
-    pub laps: Vec<Entry>,
-    pub teardown: Vec<Entry>,
-    /// Register accesses for each SMP that the firmware answers.
-    pub accesses_per_smp: f64,
-    /// The same for a MAD that the driver answers by itself.
-    pub accesses_per_mad: f64,
-    /// The host memory that the running card holds.
-    pub dma_bytes: u64,
 }
 
 pub fn record(subject: &mut impl Subject) -> Result<Recording> {
@@ -439,25 +350,4 @@ impl<S: Subject> Script<'_, S> {
         self.taken += entries.len();
         entries
     }
-}
-
-/// The MAD_IFC commands that carried one transaction, with their mailboxes.
-pub fn mad_commands(
-    entries: &[Entry],
-    transaction: u64,
-) -> impl Iterator<Item = (&mlx4_card::Command, &[u8])> {
-    let commands = journal::commands(entries).map(|(command, input, _)| (command, input));
-    commands.filter(move |(command, input)| {
-        command.opcode == Opcode::MAD_IFC && input.len() >= 16 && get64(input, 8) == transaction
-    })
-}
-
-/// The MAD_IFC command that carried [`ZERO_HOP`], with its mailbox.
-pub fn zero_hop_command(entries: &[Entry]) -> Option<(&mlx4_card::Command, &[u8])> {
-    let mut commands = journal::commands(entries).map(|(command, input, _)| (command, input));
-    commands.find(|(command, input)| {
-        command.opcode == Opcode::MAD_IFC
-            && input.len() >= 256
-            && (input[1], get16(input, 16)) == ZERO_HOP.kind
-    })
 }
