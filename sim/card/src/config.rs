@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use crate::Profile;
 
-/// Whether the rules that the driver does not keep yet are on by default.
-const EVERY_RULE: bool = false;
-
 /// A card, before it is plugged in.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -36,10 +33,6 @@ pub struct Config {
     /// Whether a UD work request with a bad key, range, length or address is a broken rule, as well
     /// as an error completion. Turn it off to see what a driver makes of a child's mistakes.
     pub strict_work_requests: bool,
-    /// Turns on [`Rule::AreaAlignment`](crate::Rule::AreaAlignment) and
-    /// [`Rule::FlashUpdate`](crate::Rule::FlashUpdate), and makes a card without bus mastering go
-    /// on holding its memory.
-    pub every_rule: bool,
 }
 
 impl Config {
@@ -67,7 +60,6 @@ impl Config {
             secure_host: false,
             masks_intx: false,
             strict_work_requests: true,
-            every_rule: EVERY_RULE,
         }
     }
 

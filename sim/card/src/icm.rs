@@ -225,13 +225,7 @@ impl Icm {
             .map(|(_, &area)| area)
     }
 
-    pub fn map(
-        &mut self,
-        host: &mut dyn Host,
-        area: Area,
-        list: &[u8],
-        every_rule: bool,
-    ) -> Checked {
+    pub fn map(&mut self, host: &mut dyn Host, area: Area, list: &[u8]) -> Checked {
         let mut area_offset = self.pages(area) * PAGE;
         for block in list.chunks_exact(16) {
             let (virtual_address, address) = (get64(block, 0), get64(block, 8) & !(PAGE - 1));
@@ -249,7 +243,7 @@ impl Icm {
                 "the block at {address:#x} is already the card's"
             );
             require!(
-                area == Area::Tables || area_offset.is_multiple_of(size) || !every_rule,
+                area == Area::Tables || area_offset.is_multiple_of(size),
                 AreaAlignment,
                 "a block of {size:#x} bytes at offset {area_offset:#x} of {}",
                 area.name()

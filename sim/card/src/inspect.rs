@@ -159,9 +159,6 @@ impl Card {
     /// memory must not be freed. Cutting bus mastering is not enough: the next start restores it.
     pub fn holds(&self, address: u64, length: u64) -> Option<&'static str> {
         let range = span(address, length);
-        if !self.pci.is_bus_master() && !self.config.every_rule {
-            return None;
-        }
         let lent = self.chip.icm.area_in(&range).map(Area::name);
         lent.or_else(|| self.chip.queues.holds(&range))
             .or_else(|| self.chip.hcr.holds(&range))

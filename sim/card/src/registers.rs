@@ -220,7 +220,7 @@ impl Card {
                     "the reset register got {big_endian:#010x}"
                 );
                 require!(
-                    !(self.flash_update && self.config.every_rule),
+                    !self.flash_update,
                     FlashUpdate,
                     "a reset while a flash update holds the semaphore"
                 );

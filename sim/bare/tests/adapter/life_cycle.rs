@@ -17,7 +17,6 @@ fn every_profile_starts_answers_and_stops_without_a_message() {
         for interrupt in [InterruptKind::Message, InterruptKind::Line] {
             let config = Config {
                 left_running: true,
-                every_rule: true,
                 ..Config::new(profile)
             };
             let rig = activate(Rig::new(config.clone(), interrupt));

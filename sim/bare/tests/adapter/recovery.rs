@@ -24,13 +24,7 @@ fn die(rig: &Rig) {
 #[test]
 fn dead_firmware_is_restarted_in_place_with_its_owners_and_memory() {
     for interrupt in [InterruptKind::Message, InterruptKind::Line] {
-        let rig = activate(Rig::new(
-            Config {
-                every_rule: true,
-                ..Config::new(Profile::Cx3Pro)
-            },
-            interrupt,
-        ));
+        let rig = activate(Rig::new(Config::new(Profile::Cx3Pro), interrupt));
         let owner = rig.owner();
         let agent = owner.register(&Registration::default()).unwrap();
         owner.set_capabilities(capability::IS_SM).unwrap();
@@ -100,13 +94,7 @@ fn so_is_a_restart_that_fails_at_any_step() {
 
 #[test]
 fn a_card_that_a_flash_update_holds_loses_its_bus_mastering_and_keeps_its_memory() {
-    let rig = activate(Rig::new(
-        Config {
-            every_rule: true,
-            ..Config::default()
-        },
-        InterruptKind::Line,
-    ));
+    let rig = activate(Rig::new(Config::default(), InterruptKind::Line));
     let held = rig.host.with(|_, board| board.dma_bytes());
     rig.inject(Event::FlashUpdate(true));
     die(&rig);

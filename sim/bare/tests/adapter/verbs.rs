@@ -28,7 +28,6 @@ const GROUP: [u8; 16] = 0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_byt
 fn started() -> Rig {
     active(Config {
         strict_work_requests: false,
-        every_rule: true,
         ..Config::new(Profile::Cx3Pro)
     })
 }

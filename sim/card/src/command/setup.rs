@@ -23,7 +23,7 @@ impl Card {
             Area::Auxiliary => drop(self.icm_size()?),
             Area::Tables => self.require_auxiliary_area()?,
         }
-        self.chip.icm.map(host, area, list, self.config.every_rule)
+        self.chip.icm.map(host, area, list)
     }
 
     fn icm_size(&self) -> Checked<u64> {

@@ -56,10 +56,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        let mut card = Card::new(Config {
-            every_rule: true,
-            ..config
-        });
+        let mut card = Card::new(config);
         card.assign(&ASSIGNMENT);
         Self {
             card,
