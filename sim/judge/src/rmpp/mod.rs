@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use mlx4_fabric::{DUT, Fabric};
 use mlx4sim::{Machine, Network};
 
-use crate::{Setup, linux};
+use crate::{linux, setup::Setup};
 use capture::Capture;
 use end::End;
 

@@ -43,6 +43,9 @@ pub struct Options {
     /// Grant a line interrupt instead of MSI-X
     #[arg(long)]
     pub intx: bool,
+    /// Leave out mlx4_ipoib.sys and its traffic
+    #[arg(long)]
+    pub bus_only: bool,
 }
 
 impl Default for Options {
@@ -56,6 +59,7 @@ impl Default for Options {
             mads: 10_000,
             card: Profile::default(),
             intx: false,
+            bus_only: false,
         }
     }
 }

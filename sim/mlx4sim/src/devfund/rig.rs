@@ -11,6 +11,7 @@ use mlx4_kernel::{DeviceState, Image, Kernel, Pending, PnpEvent, PowerEvent};
 
 use super::Options;
 use super::clients::{Poster, Reader, probe};
+use crate::ipoib_peer::Peer;
 use crate::{Adapter, Machine, SM_LID, g_stat, lock};
 
 /// Every StatFlags bit that prints, but for `sync`.
@@ -53,10 +54,12 @@ impl Output {
 struct Clients {
     reader: Option<Reader>,
     poster: Option<Poster>,
+    /// The other end of the miniport's traffic.
+    peer: Option<Peer>,
 }
 
 /// A machine whose adapters each have a program with pending reads, a child driver that holds
-/// the bus interface, and MADs flowing in both directions.
+/// the bus interface, the IPoIB miniport, and MADs and IP packets flowing in both directions.
 pub struct Rig {
     clients: Vec<Clients>,
     machine: Machine,
@@ -76,6 +79,11 @@ impl Rig {
             .profile(options.card)
             .intx(options.intx)
             .set("StatFlags", ALL_TRACING);
+        let builder = if options.bus_only {
+            builder
+        } else {
+            builder.ipoib()
+        };
         // With no time to settle, each call returns in the middle of whatever else is going on.
         let machine = builder
             .kernel(|kernel| kernel.settling_time = Duration::ZERO)
@@ -86,7 +94,14 @@ impl Rig {
             .kernel()
             .on_debug_print(move |print| lock(&sink).note(&print.text));
         Ok(Self {
-            clients: (0..adapters).map(|_| Clients::default()).collect(),
+            clients: machine
+                .adapters()
+                .iter()
+                .map(|adapter| Clients {
+                    peer: (!options.bus_only).then(|| Peer::new(adapter)),
+                    ..Clients::default()
+                })
+                .collect(),
             machine,
             output,
             random: fastrand::Rng::with_seed(options.seed),
@@ -116,7 +131,12 @@ impl Rig {
     pub(super) fn load(&mut self) -> Result<()> {
         for number in 0..self.clients.len() {
             let tid = self.next_tid();
-            let Clients { reader, poster } = &mut self.clients[number];
+            let Clients {
+                reader,
+                poster,
+                peer,
+            } = &mut self.clients[number];
+            peer.as_mut().map_or(Ok(()), Peer::load)?;
             if let Some(gone) = reader.take_if(|reader| !reader.work(tid)) {
                 gone.close()?;
             }
@@ -282,6 +302,10 @@ impl Rig {
         if clients.poster.is_none() {
             clients.poster = Some(Poster::attach(&adapter).context("attaching to the child")?);
         }
+        if let Some(peer) = &mut clients.peer {
+            peer.connect()
+                .with_context(|| format!("IPoIB on adapter {number}"))?;
+        }
         Ok(())
     }
 
@@ -294,10 +318,15 @@ impl Rig {
         self.check_slots()
     }
 
-    /// Fails unless the adapter's present clients can send, its agent answers, and it traces.
+    /// Fails unless the adapter's present clients can send, its agent answers, it traces, and
+    /// it carries IP.
     pub fn check_works(&mut self, number: usize) -> Result<()> {
         let adapter = self.adapter(number);
         let [sent, asked, posted] = [(); 3].map(|()| self.next_tid());
+        if let Some(peer) = &mut self.clients[number].peer {
+            peer.check_echoes()
+                .with_context(|| format!("IPoIB on adapter {number}"))?;
+        }
         let clients = &self.clients[number];
         let (reader, poster) = clients
             .reader

@@ -4,6 +4,8 @@ mod buffer_lists;
 mod layouts;
 mod life_cycle;
 mod oids;
+mod traffic;
+mod traffic_sweeps;
 
 use mlx4_kernel::{Nic, ndis_number};
 use mlx4sim::ipoib_peer::Peer;
