@@ -437,6 +437,54 @@ typedef struct MLX4_Dumped {
     unsigned long long address;
 } MLX4_Dumped;
 
+// One object. A field that does not apply to its kind is zero.
+typedef struct MLX4_Object {
+    // `Self::PD`, `Self::REGION`, `Self::CQ` or `Self::QP`.
+    unsigned char kind;
+    // Its port, or 0 for one that serves both.
+    unsigned char port;
+    // 1 if it has failed, and its owner has not yet made it anew.
+    unsigned char failed;
+    // Zero.
+    unsigned char reserved;
+    // 0 for the driver itself, else a number that no other owner of this adapter has had.
+    unsigned int owner;
+    // What the owner is, as text padded with zeros.
+    unsigned char owner_name[16];
+    // The card's number for it. That of a region is its L_Key.
+    unsigned int number;
+    // The protection domain of a region or a QP.
+    unsigned int pd;
+    // Where a QP's sends and receives complete.
+    unsigned int cqns[2];
+    // A region's bytes (0 for all of memory), a CQ's entries, or a QP's send entries.
+    unsigned int size;
+    // A QP's receive entries.
+    unsigned int receive_size;
+    // A QP's sends and receives whose completion has not been fetched.
+    unsigned int outstanding[2];
+    // The multicast groups that a QP is attached to.
+    unsigned int groups;
+    // A QP's Q_Key.
+    unsigned int qkey;
+    // The packets that a QP has sent.
+    unsigned long long sent;
+    // The packets that it has received.
+    unsigned long long received;
+    // Its error completions.
+    unsigned long long errors;
+} MLX4_Object;
+// A protection domain.
+#define MLX4_Object_PD 1
+// A memory region.
+#define MLX4_Object_REGION 2
+// A completion queue.
+#define MLX4_Object_CQ 3
+// A queue pair.
+#define MLX4_Object_QP 4
+// No list is longer.
+#define MLX4_Object_MAX 4096
+
 // A trace record.
 typedef struct MLX4_Record {
     unsigned char bytes[512];

@@ -9,7 +9,7 @@ use connectx::field::Uint;
 use connectx::mailbox::MulticastEntry;
 use connectx::number::{Lkey, PortNumber, RingSize, SpecialQp};
 use connectx::wqe::{DataSegment, DatagramSource};
-use ib_wire::{Gid, QKey, Qpn};
+use ib_wire::{Gid, QKey};
 use kmdf::Passive;
 
 use super::fake::Fake;
