@@ -3,6 +3,7 @@
 mod bus_interface;
 mod commands;
 mod decode;
+mod diagnosis;
 mod health;
 mod mads;
 mod miniport;
