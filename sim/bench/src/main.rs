@@ -4,6 +4,7 @@
 mod decode;
 
 mod linux;
+mod mads;
 mod original;
 mod post;
 mod programs;
@@ -13,6 +14,7 @@ mod sweep;
 mod table;
 
 use std::alloc::System;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -29,6 +31,9 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 struct Arguments {
     /// The groups of rows to measure; by default all
     groups: Vec<Group>,
+    /// The mlx4sim of commit 2778ddb, whose relay is then the baseline of a sweep in `mads`
+    #[arg(long, value_name = "FILE")]
+    relay: Option<PathBuf>,
     /// Only post, for callgrind to count
     #[arg(long, hide = true)]
     counted: Option<post::Counted>,
@@ -43,22 +48,29 @@ enum Group {
     Post,
     /// OpenSM sweeps of a large fabric
     Sweep,
+    /// Large RMPP transfers
+    Mads,
     /// Register accesses and DMA memory beside Linux's driver
     Linux,
 }
 
-fn measure(group: Group) -> Result<Vec<table::Row>> {
+fn measure(group: Group, relay: Option<&Path>) -> Result<Vec<table::Row>> {
     let scratch = tempfile::tempdir()?;
     match group {
         Group::Decode => decode::rows(scratch.path()),
         Group::Post => post::rows(scratch.path()),
         Group::Sweep => sweep::rows(scratch.path()),
+        Group::Mads => mads::rows(scratch.path(), relay),
         Group::Linux => linux::rows(),
     }
 }
 
 fn main() -> Result<ExitCode> {
-    let Arguments { groups, counted } = Arguments::parse();
+    let Arguments {
+        groups,
+        relay,
+        counted,
+    } = Arguments::parse();
     if let Some(counted) = counted {
         return post::run_counted(counted).map(|()| ExitCode::SUCCESS);
     }
@@ -66,7 +78,7 @@ fn main() -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     let wanted = |group: &&Group| groups.is_empty() || groups.contains(group);
     for &group in Group::value_variants().iter().filter(wanted) {
-        match measure(group) {
+        match measure(group, relay.as_deref()) {
             Ok(rows) => rows.iter().for_each(|row| println!("{row}")),
             Err(error) => {
                 eprintln!("error: {error:#}");

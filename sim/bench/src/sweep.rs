@@ -16,7 +16,7 @@ use crate::table::{Row, median, times};
 const ROUNDS: usize = 7;
 
 /// Prints how long OpenSM took, in nanoseconds.
-const SWEEP: &str = r#"
+pub const SWEEP: &str = r#"
 start=$(date +%s%N)
 opensm --once --log_file opensm.log >/dev/null
 echo $(($(date +%s%N) - start))
