@@ -34,6 +34,8 @@ const SEEDS: u64 = 20;
 
 /// Only a hang takes this long, in milliseconds, even on a busy machine.
 const TIMEOUT: u32 = 120_000;
+/// `osmtest` waits out four tries of two requests that OpenSM must ignore.
+const OSMTEST_TIMEOUT: u32 = 3000;
 
 pub fn run(image: &linux::Image, driver: &Path) -> Result<()> {
     let driver = mlx4_kernel::Image::open(driver)?;
@@ -144,7 +146,7 @@ fn validate(_: &Fabric, capture: &Capture, _: &mut End, client: &mut End) -> Res
     let before = capture.turns();
     for flow in ["c", "v"] {
         let output = client.run(&format!(
-            "osmtest -t {TIMEOUT} -f {flow} -i inventory -l osmtest.log || {{ cat osmtest.log; false; }}"
+            "osmtest -t {OSMTEST_TIMEOUT} -f {flow} -i inventory -l osmtest.log || {{ cat osmtest.log; false; }}"
         ))?;
         ensure!(output.contains("PASS"), "osmtest -f {flow}:\n{output}");
     }

@@ -54,7 +54,7 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ),
     ("ibtracert $dut $peer", &["\"sw\"", "\"peer\""]),
     ("ibidsverify; echo status $?", &["status 0"]),
-    ("ibfindnodesusing $sw 3", &["peer"]),
+    ("ibfindnodesusing 0x200000 3", &["peer"]),
     ("ibping -c 2 $peer", &["2 packets transmitted, 2 received"]),
     ("ibsysstat $peer cpu", &["cpu 0:"]),
 ];
@@ -74,7 +74,8 @@ fn every_program_works(manager: &str) {
         retry pings
         retry ibsysstat $peer ping
         osmtest -f c -i inventory -l create.log >create
-        osmtest -f v -i inventory -l validate.log >validate
+        # It waits out four tries of two requests that OpenSM must ignore.
+        MLX4SIM_MAD_TIMEOUT=2000 osmtest -f v -i inventory -l validate.log >validate
         "#
     );
     for (index, (command, _)) in PROGRAMS.iter().enumerate() {
