@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use mlx4_abi::mad::Address;
 use mlx4_card::{Card, Host};
-use mlx4_kernel::Image;
+use mlx4_kernel::{Image, RegistryKey, RegistryValue};
 use mlx4sim::{Adapter, Machine, lock};
 
 use crate::{
@@ -30,6 +30,9 @@ pub fn run(driver: &Path, setup: Setup, linux: &Recording) -> Result<Recording> 
         .intx(setup.intx)
         .card(|card| *card = setup.card())
         .build()?;
+    // Linux is given a node description too.
+    let name = Some(RegistryValue::string("judge"));
+    (machine.kernel()).set_registry(RegistryKey::ComputerName, "ComputerName", name);
     let journal = record(machine.adapter(0));
     let mut ours = Ours {
         machine,

@@ -186,7 +186,8 @@ pub const MAPPED_MPT: &[Field] = &[
     address("start", 0x10),
     address("length", 0x18),
     address("MTT", 0x2c),
-    compared("page size", 0x38, 31, 0),
+    // Linux merges pages that happen to be contiguous.
+    chosen("page size", 0x38, 31, 0),
 ];
 
 /// A multicast entry with one member.

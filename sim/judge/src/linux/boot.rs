@@ -17,6 +17,8 @@ const REFUSED_MAD: &str = "command 0x24 failed: fw status = 0x30";
 
 /// IPoIB tries again by itself, as it must while there is no subnet manager.
 const JOIN_RETRIED: &str = "multicast join failed";
+/// The first ConnectX lacks the command. On any other card, the comparison shows its status.
+const NO_SET_NODE: &str = "command 0x5a failed: fw status = 0x2";
 pub const SECURE_HOST: &str = "HCA operating in secure-host mode";
 
 /// Runs `session` in a guest that has loaded the InfiniBand core. It must load `mlx4_core` itself.
@@ -110,7 +112,7 @@ fn is_error(line: &str) -> bool {
     .iter()
     .any(|word| line.contains(word));
     relevant
-        && ![SECURE_HOST, JOIN_RETRIED]
+        && ![SECURE_HOST, JOIN_RETRIED, NO_SET_NODE]
             .iter()
             .any(|text| line.contains(text))
         && level.is_some_and(|level| level % 8 <= 4)
