@@ -61,6 +61,19 @@ pub fn packets(log: &str) -> Vec<Traced> {
     packets
 }
 
+/// The sequence numbers of the log's events.
+pub fn events(log: &str) -> Vec<u64> {
+    let sequence = |line: &str| {
+        line.split_once("] event #")?
+            .1
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+    };
+    log.lines().filter_map(sequence).collect()
+}
+
 /// The sum of the log's `lost N records` messages.
 pub fn lost(log: &str) -> u64 {
     let count = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {

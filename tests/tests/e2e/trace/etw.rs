@@ -88,7 +88,7 @@ fn send(machine: &Machine, tid: u64) -> Result<()> {
 fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
     let machine = active(Machine::builder());
     send(&machine, 1)?;
-    machine.take_debug_text();
+    machine.drain_debug_text()?;
     machine.kernel().set_etw_session(EVERYTHING)?;
     send(&machine, 2)?;
     let mut reply = Mad::request(class::PERFORMANCE, 0x81, PORT_COUNTERS, 7, 2);
@@ -98,6 +98,7 @@ fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
     let [sent, received] = &events(&machine)?[..] else {
         panic!("not two events")
     };
+    let first = sent.number("Sequence");
     let names = [
         "Slot",
         "Sequence",
@@ -113,11 +114,11 @@ fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
     ];
     assert_eq!(
         names.map(|name| sent.number(name)),
-        [0, 1, 1, 1, 9, 4, 0x01, 0x12, 7, 0, 2 << 32 | 2]
+        [0, first, 1, 1, 9, 4, 0x01, 0x12, 7, 0, 2 << 32 | 2]
     );
     assert_eq!(
         names.map(|name| received.number(name)),
-        [0, 2, 1, 1, 9, 4, 0x81, 0x12, 7, 0x1c, 2]
+        [0, first + 1, 1, 1, 9, 4, 0x81, 0x12, 7, 0x1c, 2]
     );
     assert_eq!(
         [&sent.fields["Direction"], &received.fields["Direction"]],
@@ -137,7 +138,7 @@ fn a_session_turns_recording_on_for_as_long_as_it_listens() -> Result<()> {
         .iter()
         .map(|event| (event.number("Sequence"), event.number("Tid")))
         .collect();
-    assert_eq!(later, [(3, 4 << 32 | 4)]);
+    assert_eq!(later, [(first + 2, 4 << 32 | 4)]);
     Ok(machine.finish()?)
 }
 
@@ -149,9 +150,11 @@ fn a_session_from_before_the_load_finds_the_provider_by_name() -> Result<()> {
     machine.adapter(0).activate(1, LID)?;
     send(&machine, 1)?;
     machine.finish()?;
-    let [event] = &machine.kernel().take_etw_events()[..] else {
-        panic!("not one event")
-    };
+    let all = machine.kernel().take_etw_events();
+    let event = all
+        .iter()
+        .find(|event| Decoded::new(event).name == "Packet")
+        .expect("the packet");
     assert_eq!(take_name(&mut &event.provider_metadata[2..]), "Mlx4Bus");
     // EventSource's hash of that name, computed apart from the tracelogging crate.
     assert_eq!(
@@ -159,6 +162,34 @@ fn a_session_from_before_the_load_finds_the_provider_by_name() -> Result<()> {
         Guid::from_u128(0x7067117e_52e3_522f_db6a_f4c56abd3fa2)
     );
     Ok(())
+}
+
+#[test]
+fn a_ports_changes_and_an_adapters_failure_are_events() -> Result<()> {
+    let machine = active(Machine::builder().single_port());
+    machine.kernel().set_etw_session(EVERYTHING)?;
+    machine.adapter(0).inject(Event::LinkDown { port: 1 });
+    let down = events(&machine)?;
+    assert_eq!(
+        (
+            &*down[0].name,
+            down[0].number("Port"),
+            &*down[0].fields["State"]
+        ),
+        ("Port", 1, &b"Down"[..])
+    );
+    machine.adapter(0).inject(Event::Fatal);
+    machine
+        .kernel()
+        .advance(std::time::Duration::from_secs(10))?;
+    let mut later = events(&machine)?;
+    later.retain(|event| event.name != "Port");
+    assert_eq!(
+        Vec::from_iter(later.iter().map(|event| &event.name)),
+        ["AdapterFailed", "AdapterRestarted"]
+    );
+    assert!(!later[0].fields["Cause"].is_empty());
+    Ok(machine.finish()?)
 }
 
 #[test]
@@ -236,12 +267,12 @@ fn a_slow_debugger_does_not_cost_etw_any_record() -> Result<()> {
     machine.finish()?;
     assert!(mlx4_tests::trace_text::lost(&machine.take_debug_text()) > 0);
     let events = machine.kernel().take_etw_events();
-    assert!(
+    let sequences = Vec::from_iter(
         events
             .iter()
-            .map(|event| Decoded::new(event).number("Sequence"))
-            .eq(1..=500)
+            .map(|event| Decoded::new(event).number("Sequence")),
     );
+    assert_eq!(sequences, Vec::from_iter(sequences[0]..sequences[0] + 500));
     Ok(())
 }
 

@@ -20,6 +20,11 @@ fn reader(adapter: &Adapter, options: u32) -> Program {
     program
 }
 
+fn recorded(adapter: &Adapter) -> u64 {
+    let program = adapter.open().unwrap();
+    program.list(&GetStatus::default(), 2).unwrap().0.recorded
+}
+
 fn send(adapter: &Adapter, tids: Range<u64>) {
     let program = adapter.open_port(1).unwrap();
     for tid in tids {
@@ -74,20 +79,22 @@ fn a_snapshot_holds_only_what_was_there() {
             .set("StatFlags", QUIET),
     );
     let adapter = machine.adapter(0);
+    let events = recorded(adapter);
     send(adapter, 0..10);
     let [prompt, late, lapped] = [(); 3].map(|()| reader(adapter, Attach::BACKLOG));
     send(adapter, 10..20);
     assert_eq!(read_all(&prompt), (0, (0..10).collect()));
     send(adapter, 20..RING + 4);
-    assert_eq!(read_all(&late), (4, (4..10).collect()));
+    assert_eq!(read_all(&late), (events + 4, (4..10).collect()));
     send(adapter, 0..20);
-    assert_eq!(read_all(&lapped), (10, vec![]));
+    assert_eq!(read_all(&lapped), (events + 10, vec![]));
 }
 
 #[test]
 fn sixteen_readers_keep_recording_on_until_the_last_one_closes() {
     let machine = active(Machine::builder());
     let adapter = machine.adapter(0);
+    let events = recorded(adapter);
     let mut readers: Vec<_> = (0..16).map(|_| reader(adapter, Attach::FOLLOW)).collect();
     let extra = adapter.open().unwrap();
     let refused = extra
@@ -112,7 +119,7 @@ fn sixteen_readers_keep_recording_on_until_the_last_one_closes() {
     readers.clear();
     send(adapter, 3..6);
     let (status, _) = extra.list(&GetStatus::default(), 2).unwrap();
-    assert_eq!((status.readers, status.recorded), (0, 3));
+    assert_eq!((status.readers, status.recorded), (0, events + 3));
     assert!(trace_text::packets(&machine.drain_debug_text().unwrap()).is_empty());
 }
 

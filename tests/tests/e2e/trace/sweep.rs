@@ -38,7 +38,11 @@ fn assert_trace_equals_wire(run: &Outcome) -> Vec<Row> {
     let wire = tshark::read(&run.wire(), &names);
     let traced = trace_text::packets(&run.debug_log());
     assert_eq!(traced.len(), wire.len());
-    assert!(traced.is_sorted_by(|earlier, later| earlier.sequence + 1 == later.sequence));
+    let mut sequences = Vec::from_iter(traced.iter().map(|packet| packet.sequence));
+    assert!(sequences.is_sorted());
+    sequences.extend(trace_text::events(&run.debug_log()));
+    sequences.sort_unstable();
+    assert!(sequences.iter().copied().eq(1..=sequences.len() as u64));
 
     // Order is kept within a queue, not between queues.
     for qp in 0..2 {

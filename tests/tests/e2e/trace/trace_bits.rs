@@ -214,7 +214,11 @@ fn quiet_records_for_the_report_of_a_fatal_error() {
     let (_, report) = log
         .split_once("last records before the error:\n")
         .expect(&log);
-    assert!(report.starts_with("\t port 1 QP1 send #1 at "), "{log}");
+    let mut listed = report.lines().take_while(|line| line.starts_with('\t'));
+    assert!(
+        listed.any(|line| line.starts_with("\t port 1 QP1 send #")),
+        "{log}"
+    );
     machine.finish().unwrap();
 }
 
@@ -274,7 +278,7 @@ fn behind_a_serial_debugger_printed_plus_lost_equals_sent() {
         .set("StatFlags", 0x7f)
         .set("TraceRecords", 256);
     let machine = active(builder.kernel(|kernel| kernel.debugger_baud = Some(115_200)));
-    machine.drain().unwrap();
+    machine.drain_debug_text().unwrap();
     let (kernel, adapter) = (machine.kernel(), machine.adapter(0));
     let (start, held_before) = (kernel.now(), kernel.statistics().debugger_time);
     let program = adapter.open_port(1).unwrap();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ib_mad::{Mad, attribute, class, method};
+use mlx4_abi::ioctl::status::GetStatus;
 use mlx4_card::Event;
 use mlx4_tests::active;
 use mlx4_tests::trace_text::packets;
@@ -18,6 +19,12 @@ fn tracing(flags: u32, show_keys: bool) -> Machine {
     let machine = active(builder.set("ShowKeys", show_keys.into()));
     machine.drain_debug_text().unwrap();
     machine
+}
+
+/// The number of the next record. The port's changes have taken the first few.
+fn next_sequence(machine: &Machine) -> u64 {
+    let program = machine.adapter(0).open().unwrap();
+    program.list(&GetStatus::default(), 2).unwrap().0.recorded + 1
 }
 
 fn reply_to(request: &Mad) -> Mad {
@@ -37,6 +44,7 @@ fn a_request_that_times_out_is_named_by_route_and_tid() {
     let machine = tracing(PAIR, false);
     let adapter = machine.adapter(0);
     let program = adapter.open_port(1).unwrap();
+    let first = next_sequence(&machine);
     let node_info = |route: &[u8], tid| {
         let mut mad = Mad::get(class::SUBN_DIRECTED, attribute::NODE_INFO, 0, tid);
         assert!(mad.set_route(route));
@@ -60,14 +68,19 @@ fn a_request_that_times_out_is_named_by_route_and_tid() {
     let [_, answered, unanswered] = log.lines().collect::<Vec<_>>()[..] else {
         panic!("{log}");
     };
-    let micros = answered.strip_prefix("\t reply to #1 after ").expect(&log);
+    let micros = answered
+        .strip_prefix(&format!("\t reply to #{first} after "))
+        .expect(&log);
     let micros: u32 = micros.split(' ').next().unwrap().parse().unwrap();
     assert!((5000..6000).contains(&micros), "{log}");
     assert!(
-        unanswered.starts_with("mlx4_bus[0] port 1 QP0 unanswered: send #3 "),
+        unanswered.starts_with(&format!(
+            "mlx4_bus[0] port 1 QP0 unanswered: send #{} ",
+            first + 2
+        )),
         "{log}"
     );
-    let request = "4 tries: SubnDR Get NodeInfo mod 0x0 tid 0x00000000000000b2 route 0,1,10,19";
+    let request = "4 tries: SubnDR Get NodeInfo mod 0x0 tid 0x00000001000000b2 route 0,1,10,19";
     assert!(unanswered.ends_with(request), "{log}");
     drop(program);
     machine.finish().unwrap();
@@ -111,6 +124,7 @@ fn a_query_without_the_m_key_gets_no_reply_and_a_decoded_trap() {
         key: KEY,
         protection: 2,
     });
+    let first = next_sequence(&machine);
     let mut query = Mad::get(class::SUBN_LID_ROUTED, attribute::PORT_INFO, 1, 0x77);
     adapter.receive_mad(1, PEER, &query);
     machine.kernel().advance(Duration::from_secs(3)).unwrap();
@@ -123,7 +137,10 @@ fn a_query_without_the_m_key_gets_no_reply_and_a_decoded_trap() {
     );
     let log = machine.drain_debug_text().unwrap();
     assert!(log.contains("trap 256 (bad M_Key)"), "{log}");
-    assert!(log.contains("QP0 unanswered: recv #1 "), "{log}");
+    assert!(
+        log.contains(&format!("QP0 unanswered: recv #{first} ")),
+        "{log}"
+    );
 
     let program = adapter.open().unwrap();
     let local = program.local_mad(1, &query).unwrap();

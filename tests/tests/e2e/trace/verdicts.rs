@@ -121,6 +121,35 @@ fn every_tool_names_the_requests_that_opensm_gives_up_and_no_others() {
 }
 
 #[test]
+fn a_table_from_opensm_is_answered_and_joined_into_the_records_that_saquery_gets() {
+    let script = "start_opensm sm; mlx4ctl capture -w table.pcapng -- sh -c 'saquery -t 20000 NR >nodes'
+        mlx4ctl decode --json table.pcapng >mads; mlx4ctl decode -s --json --attribute NodeRecord table.pcapng >summary";
+    let run = Run::new().script(script).success();
+    let nodes = run.read("nodes");
+    let expected = nodes.lines().filter_map(|line| {
+        Some(
+            line.trim()
+                .strip_prefix("NodeDescription")?
+                .trim_start_matches('.'),
+        )
+    });
+    let mads = lines(&run, "mads");
+    let records = mads
+        .iter()
+        .filter_map(|mad| mad["records"].as_array())
+        .flatten();
+    let names: Vec<_> = records
+        .map(|record| record["data"]["NodeString"].as_str().unwrap())
+        .collect();
+    assert_eq!((names.len(), names), (4, expected.collect()));
+    let summary = run.json("summary");
+    assert_eq!(
+        ["answered", "incomplete", "unanswered_count", "undecided"].map(|key| &summary[key]),
+        [1, 0, 0, 0]
+    );
+}
+
+#[test]
 fn two_managers_are_told_apart_by_their_return_paths() {
     let script = "mlx4ctl flags quiet,recv; mkdir other
         SIM_HOST=sm opensm -o -f sm.log; SIM_HOST=peer OSM_CACHE_DIR=other opensm -o -f peer.log
@@ -149,6 +178,22 @@ fn two_managers_are_told_apart_by_their_return_paths() {
             .all(|path| trace.contains(&format!("route 0,1,2 return {path}\n"))),
         "{trace}"
     );
+}
+
+#[test]
+fn a_route_that_starts_at_a_lid_is_shown_as_smp_takes_it() {
+    let script = r#"start_opensm sm; lid=$(mlx4ctl smp PortInfo 0,1 | awk '$1 == "LID" {print $2}'); echo $lid >lid
+        mlx4ctl trace --json -- sh -c "smpquery -t 20000 -c nodedesc $lid 0,3 >theirs" >trace
+        mlx4ctl smp NodeDescription $(sed -n 's/.*"route":"\([1-9][0-9,]*\)".*/\1/p' trace | head -n 1) >ours"#;
+    let run = Run::new().script(script).success();
+    let mut packets = lines(&run, "trace");
+    packets.retain(|it| it["attribute_name"] == "NodeDescription");
+    let route = format!("{},0,3", run.read("lid").trim());
+    assert_eq!(
+        json!(Vec::from_iter(packets.iter().map(|it| &it["route"]))),
+        json!([route, route])
+    );
+    assert!(run.read("theirs").contains("peer") && run.read("ours").contains("\"peer\""));
 }
 
 #[test]
@@ -181,5 +226,62 @@ fn flags_with_two_readings_are_refused_and_off_is_zero() {
     assert_eq!(
         ["hex", "off"].map(|name| run.json(name)["adapters"][0]["stat_flags"].clone()),
         [0x7f, 0]
+    );
+}
+
+#[test]
+fn each_change_of_a_link_is_timed_in_the_debugger_the_ring_and_a_capture() {
+    let script = "mlx4ctl capture -w live.pcapng -- sh -c 'for _ in 1 2 3 4 5 6; do
+            mlx4sim event link-down; mlx4sim event advance 1; mlx4sim event link-up; mlx4sim event advance 1
+        done'
+        mlx4ctl trace --ring --json >ring; mlx4ctl decode --json live.pcapng >live; mlx4ctl decode -s live.pcapng >summary";
+    let run = Run::new().options("--ports 1").script(script).success();
+    let [ring, live] = ["ring", "live"].map(|name| {
+        let downs = lines(&run, name)
+            .into_iter()
+            .filter(|it| it["event"] == "port" && it["port"] == 1 && it["state"] == "Down");
+        Vec::from_iter(downs.map(|it| it["unix_time_ns"].as_u64().unwrap() / 1_000_000))
+    });
+    assert!(
+        live.len() == 6 && ring.ends_with(&live),
+        "{live:?} {ring:?}"
+    );
+    assert!(
+        live.is_sorted_by(|earlier, later| earlier + 2000 <= *later),
+        "{live:?}"
+    );
+    for text in [run.debug_log(), run.read("summary")] {
+        assert!(
+            text.matches("port 1 changed: state Down").count() >= 6,
+            "{text}"
+        );
+        assert!(
+            text.matches("port 1 changed: state Init").count() >= 6,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_flight_recorder_outlasts_a_fatal_error() {
+    let script =
+        "mlx4ctl flags quiet,recv; opensm -o -f sm.log; mlx4ctl trace --ring --json >before
+        mlx4sim event fatal; mlx4sim event advance 10; mlx4ctl trace --ring --json >after
+        mlx4ctl capture --ring -w ring.pcapng; mlx4ctl decode -s --json ring.pcapng >summary";
+    let run = Run::new().script(script).success();
+    let (before, after) = (lines(&run, "before"), lines(&run, "after"));
+    assert!(before.len() > 100 && after.starts_with(&before));
+    let later = after[before.len()..]
+        .iter()
+        .map(|it| &it["event"])
+        .filter(|event| *event != "port");
+    assert_eq!(
+        Vec::from_iter(later),
+        ["adapter_failed", "adapter_restarted"]
+    );
+    let summary = run.json("summary");
+    assert_eq!(
+        [&summary["adapter_failures"], &summary["unanswered_count"]],
+        [1, 0]
     );
 }
