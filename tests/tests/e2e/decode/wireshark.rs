@@ -201,7 +201,8 @@ fn counterpart(
 
 /// Compares the two readings of a capture, and returns the names of the fields that were compared.
 pub fn compare(file: &Path) -> BTreeSet<String> {
-    let (theirs, ours) = (tshark(file), objects("--show-keys", file));
+    let (theirs, mut ours) = (tshark(file), objects("--show-keys", file));
+    ours.retain(|object| object.get("event").is_none());
     let frames: Vec<u64> = ours.iter().map(|mad| number(&mad["frame"])).collect();
     assert_eq!(frames, theirs.keys().copied().collect::<Vec<_>>());
     let (mut compared, mut faults) = (BTreeSet::new(), BTreeMap::new());
