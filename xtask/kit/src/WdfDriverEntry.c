@@ -41,6 +41,12 @@ const void *WdfFunctions_01031;
 void *WdfDriverGlobals;
 ULONG WdfFunctionCount = KMDF_1_31_FUNCTIONS;
 
+/* Microsoft's C headers name these. The last two are read only by a driver that is newer than the
+ * framework, which this stub never binds. */
+unsigned char WdfClientVersionHigherThanFramework;
+ULONG WdfStructureCount;
+void *WdfStructures;
+
 static WDF_BIND_INFO BindInfo = {
     .Size = sizeof(WDF_BIND_INFO),
     .Component = L"KmdfLibrary",

@@ -26,7 +26,9 @@ fn the_link_has_the_ports_speed_and_follows_its_cable() -> Result<()> {
     assert_eq!(completed(&nic, "NDIS_STATUS_MEDIA_DISCONNECTED"), 2);
     peer.connect()?;
     peer.check_echoes()?;
-    assert_eq!(machine.kernel().take_event_log(), []);
+    // The entries with a device are the bus driver's.
+    let log = machine.kernel().take_event_log();
+    assert!(log.iter().all(|entry| entry.device.is_some()), "{log:?}");
     Ok(machine.finish()?)
 }
 
