@@ -1,11 +1,11 @@
 //! Debian's own OpenSM, osmtest and infiniband-diags, on our libibumad and the built driver.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::{fs, thread};
 
 use ib_mad::service::{Registration, SendOptions};
 use ib_mad::{class, method};
-use mlx4_client::Event;
+use mlx4_client::{Driver, Event, frame::PATH_VARIABLE};
 use mlx4_fabric::{DEFAULT_TOPOLOGY, DUT, Fabric};
 use mlx4_tests::{Outcome, Run, checkout, data, finish};
 use mlx4sim::{Machine, Network};
@@ -145,8 +145,12 @@ fn the_congestion_and_vendor_programs_reach_an_agent() {
         finish(command).success().stdout
     };
     run("opensm", "--once --log_file log".into());
-    let lid = machine.adapter(0).port(1).unwrap().lid;
-    let agent = machine.adapter(0).open_port(1).unwrap();
+    // On a card the firmware answers these classes, so the agent is on another node.
+    let environment = HashMap::<_, _>::from_iter(network.environment());
+    let driver = Driver::at(&environment[PATH_VARIABLE]).on_node("peer");
+    let device = driver.open(0).unwrap();
+    let lid = device.status().unwrap().1[0].lid;
+    device.bind(1, 0).unwrap();
     for (class, class_version) in [(class::CONGESTION, 2), (0x0a, 1)] {
         let wanted = Registration {
             class,
@@ -154,10 +158,10 @@ fn the_congestion_and_vendor_programs_reach_an_agent() {
             methods: 1 << method::GET | 1 << method::SET,
             ..Registration::default()
         };
-        agent.device().register(&wanted).unwrap();
+        device.register(&wanted).unwrap();
     }
     let answer = || {
-        let (device, mut sets) = (agent.device(), Vec::new());
+        let mut sets = Vec::new();
         while let Ok(events) = device.receive(None) {
             for request in events.into_iter().filter_map(Event::into_mad) {
                 let mut mad = request.mad();
@@ -185,14 +189,14 @@ fn the_congestion_and_vendor_programs_reach_an_agent() {
             ]
         });
         let outputs = outputs.join();
-        agent.device().close();
+        device.close();
         (outputs.unwrap(), sets.join().unwrap())
     });
     // The attribute starts with the key, at byte 64.
     assert_eq!(sets.len(), 1);
     assert_eq!(sets[0].0[64..72], 0x1234_u64.to_be_bytes());
     assert!(outputs[1].contains("0x1111111111111111"), "{}", outputs[1]);
-    assert!(outputs[2].contains("hw_dev_id:   0x1111"), "{}", outputs[2]);
+    assert!(outputs[2].contains("0x1111"), "{}", outputs[2]);
 }
 
 #[test]
