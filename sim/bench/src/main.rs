@@ -2,7 +2,7 @@
 //! and prints the table of docs/development/performance.md.
 
 mod decode;
-
+mod fabric;
 mod linux;
 mod mads;
 mod original;
@@ -44,6 +44,8 @@ enum Group {
     // First, while this process is small: a child's peak memory starts from its parent's.
     /// mlx4ctl decode beside tshark
     Decode,
+    /// mlx4ctl fabric beside infiniband-diags
+    Fabric,
     /// The post path and the debugger calls
     Post,
     /// OpenSM sweeps of a large fabric
@@ -58,6 +60,7 @@ fn measure(group: Group, relay: Option<&Path>) -> Result<Vec<table::Row>> {
     let scratch = tempfile::tempdir()?;
     match group {
         Group::Decode => decode::rows(scratch.path()),
+        Group::Fabric => fabric::rows(scratch.path()),
         Group::Post => post::rows(scratch.path()),
         Group::Sweep => sweep::rows(scratch.path()),
         Group::Mads => mads::rows(scratch.path(), relay),
