@@ -243,15 +243,22 @@ impl<P: Platform> Qp<P> {
     /// Detaches it from its groups and takes it from the card. Its CQs may still hold completions
     /// with its number, which no later QP has.
     pub fn destroy(mut self) -> Result<(), Fault> {
-        while let Some(gid) = self.groups.last().copied() {
-            self.detach(gid)?;
-        }
-        self.reset()?;
+        // A QP that the firmware keeps goes on using its CQs and regions, so no command may take
+        // those away. Only a reset of the card ends it.
+        self.detach_and_reset()
+            .inspect_err(|fault| self.pd.hca.commands.fail(*fault))?;
         if let Transport::Datagram { .. } = self.setup.transport {
             self.pd.hca.give_back(Kind::Qp, self.index..self.index + 1);
         }
         self.pd.hca.unmap(&self.mapped);
         Ok(())
+    }
+
+    fn detach_and_reset(&mut self) -> Result<(), Fault> {
+        while let Some(gid) = self.groups.last().copied() {
+            self.detach(gid)?;
+        }
+        self.reset()
     }
 
     #[inline(never)]

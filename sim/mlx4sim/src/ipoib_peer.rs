@@ -37,8 +37,8 @@ const RECORD: usize = 56;
 const MTU_CODE: u8 = 0x84;
 const RATE_CODE: u8 = 0x83;
 const STEP: Duration = Duration::from_millis(20);
-/// Longer than a restart of the adapter, and than the longest pause between two joins.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// Longer than a command's timeout, the adapter's restart and the longest pause between two joins.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// It takes the adapter's sent packets and the miniport's received frames.
 pub struct Peer {
