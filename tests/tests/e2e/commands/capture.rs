@@ -15,7 +15,9 @@ const OUTBOUND: &str = "0x00000002";
 /// tshark's reading of `fields`, for each packet.
 fn read<const N: usize>(capture: &Path, fields: [&str; N]) -> Vec<[String; N]> {
     let mut tshark = Command::new(tool("tshark"));
-    tshark.args(["-n", "-T", "fields", "-r"]).arg(capture);
+    tshark
+        .args(["-n", "-Y", "infiniband", "-T", "fields", "-r"])
+        .arg(capture);
     tshark.args(fields.iter().flat_map(|field| ["-e", field]));
     let row = |line: &str| {
         line.split('\t')
@@ -165,20 +167,20 @@ fn packets_carry_their_adapter_port_and_time() {
 fn a_capture_that_falls_behind_accounts_for_every_packet() {
     let run = Run::new().options("--set TraceRecords=256").script(
         r#"mlx4ctl capture -w slow.pcapng 2>summary & retry grep -qs Listening summary
-        kill -STOP $!
+        mlx4ctl status --json >before; kill -STOP $!
         for lap in 1 2 3 4 5 6; do mlx4sim post "$DATA/linux-mlx4-tx.pcap" >/dev/null; done
         mlx4sim event sleep; mlx4ctl status --json >status
-        kill -CONT $!; kill -INT $!; wait $!"#,
+        kill -CONT $!; kill -INT $!; wait $!; mlx4ctl decode slow.pcapng"#,
     );
     let run = run.success();
     let rows = read(&run.path("slow.pcapng"), ["frame.drop_count"]);
     let dropped: u64 = rows.iter().map(|row| row[0].parse::<u64>().unwrap()).sum();
-    let recorded = run.json("status")["adapters"][0]["recorded"]
-        .as_u64()
-        .unwrap();
+    let count = |name| run.json(name)["adapters"][0]["recorded"].as_u64().unwrap();
+    let recorded = count("status") - count("before");
+    let events = run.stdout.matches(" changed: ").count();
     assert!(dropped > 0 && recorded >= 6 * 74);
     // The sleep keeps a late reply from adding to the count.
-    assert_eq!(rows.len() as u64 + dropped, recorded);
+    assert_eq!((rows.len() + events) as u64 + dropped, recorded);
     assert!(run.read("summary").contains(&format!(
         "captured: {}. Records lost: {dropped}.",
         rows.len()

@@ -302,7 +302,13 @@ fn mads_and_the_drivers_work_are_counted() {
     adapter.receive_mad(
         1,
         7,
-        &Mad::request(class::SUBN_ADM, 0x81, attribute::PATH_RECORD, 0, 2),
+        &Mad::request(
+            class::SUBN_ADM,
+            0x81,
+            attribute::PATH_RECORD,
+            0,
+            program.tid(2),
+        ),
     );
     adapter.receive_mad(1, 7, &Mad::request(class::COMMUNICATION, 0x03, 0x10, 0, 9));
     machine.kernel().advance(Duration::from_secs(15)).unwrap();

@@ -1,11 +1,7 @@
 //! What `mlx4ctl doctor` says of the manager, the cable and the card's past, and what it does not say.
 
-use std::thread;
-use std::time::Duration;
-
-use ib_mad::{attribute, method};
 use mlx4_card::{Counter, Event};
-use mlx4_tests::{Mlx4ctl, Outcome, Run, active, data, wait_until};
+use mlx4_tests::{Mlx4ctl, Outcome, Run, data};
 use mlx4sim::Machine;
 use serde_json::Value;
 
@@ -64,64 +60,6 @@ fn a_manager_on_standby_is_named_and_no_partition_is_blamed() {
     );
 }
 
-/// The findings with a master whose administrator is silent. Each port has just the P_Key given.
-fn with_silent_administrator(own_pkey: u16, managers_pkey: u16) -> Value {
-    let machine = active(Machine::builder());
-    let adapter = machine.adapter(0);
-    adapter.inject(Event::SetPKey {
-        port: 1,
-        index: 0,
-        key: own_pkey,
-    });
-    adapter.settle().unwrap();
-    let mlx4ctl = Mlx4ctl::on(&machine);
-    thread::scope(|scope| {
-        let doctor = scope.spawn(|| mlx4ctl.run("doctor --json --port 1").json("-"));
-        wait_until("the doctor has ended", || {
-            for sent in adapter.take_sent() {
-                let mut reply = sent.mad();
-                // The offsets are the specification's: SMState, PartitionCap, and the first key.
-                let (offset, value) = match (reply.is_smp(), reply.attribute()) {
-                    (true, attribute::SM_INFO) => (20, 0x0300),
-                    (true, attribute::NODE_INFO) => (28, 1),
-                    (true, _) => (0, managers_pkey),
-                    (false, _) => {
-                        machine
-                            .kernel()
-                            .advance(Duration::from_millis(600))
-                            .unwrap();
-                        continue;
-                    }
-                };
-                reply.smp_data_mut()[offset..][..2].copy_from_slice(&value.to_be_bytes());
-                reply.set_method(method::GET_RESP);
-                adapter.receive_mad(1, sent.header().lrh.destination_lid, &reply);
-            }
-            doctor.is_finished()
-        });
-        doctor.join().unwrap()
-    })
-}
-
-#[test]
-fn partitions_are_blamed_only_when_the_managers_table_shows_it() {
-    for (own, managers, is_mismatch) in [
-        (0xffff, 0x7fff, false),
-        (0x7fff, 0xffff, false),
-        (0x7fff, 0x7fff, true),
-        (0xffff, 0x8001, true),
-    ] {
-        let report = with_silent_administrator(own, managers);
-        let found = ["p_key_mismatch", "sa_silent"].map(|code| find(&report, code).is_some());
-        assert_eq!(found, [is_mismatch, !is_mismatch], "{report}");
-        assert_eq!(
-            report.to_string().contains("partition"),
-            is_mismatch,
-            "{report}"
-        );
-    }
-}
-
 #[test]
 fn a_cable_is_blamed_only_if_both_ends_could_do_better() {
     let run = script(
@@ -152,7 +90,7 @@ fn a_cable_is_blamed_only_if_both_ends_could_do_better() {
         &set_so,
         "found",
         "link_degraded",
-        &["1x SDR", "LinkWidthEnabled"],
+        &["runs at 1x", "LinkWidthEnabled"],
     );
     assert!(!set_so.read("found").contains("cable"));
 }

@@ -234,7 +234,10 @@ fn a_reader_outlasts_sleep_and_stops_cleanly_on_a_closed_pipe_a_count_or_removal
     );
     let run = run.success();
     assert_eq!(run.read("piped"), "0\n0\n");
-    assert_eq!(objects(&run.read("counted")).len(), 1);
+    assert_eq!(
+        run.read("counted").matches(r#""event":"packet""#).count(),
+        1
+    );
     let removed = run.read("removed");
     assert!(
         removed.contains("has been removed") && removed.ends_with("\n1\n"),

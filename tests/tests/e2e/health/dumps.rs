@@ -279,7 +279,8 @@ fn dump_all_writes_one_versioned_file() {
         bytes(&contexts[8]),
         bench.model(|card, _| card.qp_context(card.special_qpn(2, 1)?))
     );
-    let ring = adapter["ring"].as_array().unwrap();
+    let records = adapter["ring"].as_array().unwrap().iter();
+    let ring: Vec<_> = records.filter(|it| it["event"] == "packet").collect();
     assert_eq!(
         (ring.len(), &ring[0]["attribute_name"]),
         (8, &"SwitchInfo".into())

@@ -85,3 +85,55 @@ fn lacks_common_partition(session: &mut Session<'_>, lid: u16, own_pkeys: &[u16]
     }
     Ok(blocks != 0)
 }
+
+#[cfg(test)]
+mod tests {
+    use ib_diag::Transport;
+    use ib_mad::method;
+
+    use super::*;
+
+    /// A master with one P_Key, whose administrator is silent.
+    struct Master {
+        pkey: u16,
+        ended: Option<(u64, Option<Mad>)>,
+    }
+
+    impl Transport for Master {
+        fn send(&mut self, tag: u64, request: &Request) -> Result<()> {
+            let mut reply = request.mad.clone();
+            // The offsets are the specification's: SMState, PartitionCap, and the first key.
+            let (offset, value) = match reply.attribute() {
+                attribute::SM_INFO => (20, 0x0300),
+                attribute::NODE_INFO => (28, 1),
+                _ => (0, self.pkey),
+            };
+            reply.smp_data_mut()[offset..][..2].copy_from_slice(&value.to_be_bytes());
+            reply.set_method(method::GET_RESP);
+            self.ended = Some((tag, reply.is_smp().then_some(reply)));
+            Ok(())
+        }
+
+        fn receive(&mut self) -> Result<(u64, Option<Mad>)> {
+            Ok(self.ended.take().unwrap())
+        }
+    }
+
+    #[test]
+    fn partitions_are_blamed_only_when_the_managers_table_shows_it() {
+        for (own, pkey, code) in [
+            (0xffff, 0x7fff, "sa_silent"),
+            (0x7fff, 0xffff, "sa_silent"),
+            (0x7fff, 0x7fff, "p_key_mismatch"),
+            (0xffff, 0x8001, "p_key_mismatch"),
+        ] {
+            let mut master = Master { pkey, ended: None };
+            let found = examine(&mut Session::new(&mut master, 1), 1, &[own], true).unwrap();
+            assert_eq!(found.code, code);
+            assert_eq!(
+                found.advice.unwrap().contains("partition"),
+                code != "sa_silent"
+            );
+        }
+    }
+}
