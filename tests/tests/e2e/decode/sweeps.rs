@@ -34,7 +34,7 @@ fn a_sweep_and_queries_decode_as_tshark_and_saquery_read_them() {
     let mads = objects("", queries.path("queries.pcapng"));
     let last = |name: &str| {
         mads.iter()
-            .rfind(|mad| mad["attribute_name"] == name)
+            .rfind(|mad| mad["attribute_name"] == name && number(&mad["method"]) & 0x80 != 0)
             .unwrap()
     };
     let (path, port) = (
