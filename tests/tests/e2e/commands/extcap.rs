@@ -2,16 +2,20 @@
 
 use mlx4_tests::{Outcome, Run, program, tool, tshark};
 
-/// Installs the program for a user of our own: Wireshark 4.0 looks in the first folder, later ones in the second.
+/// Wireshark takes its extcap folder from the environment only for an ordinary user. So if the
+/// tests run as root, tshark runs as `nobody`, who is given this run's folder and socket.
 fn with_tshark(run: Run, script: &str) -> Outcome {
     let (mlx4ctl, tshark) = (program("mlx4ctl"), tool("tshark"));
     let (mlx4ctl, tshark) = (mlx4ctl.display(), tshark.display());
     run.script(&format!(
-        r#"export HOME="$PWD"; unset XDG_CONFIG_HOME
-        for folder in .config .local/lib; do
-            mkdir -p $folder/wireshark/extcap; ln -s '{mlx4ctl}' $folder/wireshark/extcap/
-        done
-        tshark() {{ '{tshark}' "$@"; }}
+        r#"export HOME="$PWD" TMPDIR="$PWD" WIRESHARK_EXTCAP_DIR="$PWD/extcap"; unset XDG_CONFIG_HOME
+        mkdir extcap; ln -s '{mlx4ctl}' extcap/
+        as_user=
+        if [ $(id -u) = 0 ]; then
+            as_user='setpriv --reuid=65534 --regid=65534 --clear-groups'
+            chown 65534 . "$MLX4SIM_SOCKET" "$(dirname "$MLX4SIM_SOCKET")"
+        fi
+        tshark() {{ $as_user '{tshark}' "$@"; }}
         listens() {{ mlx4ctl status --json -a 0 | grep -q '"readers":1'; }}
         {script}"#
     ))
@@ -22,7 +26,7 @@ fn with_tshark(run: Run, script: &str) -> Outcome {
 fn each_infiniband_port_is_in_the_list_and_captures_its_own_packets() {
     let run = with_tshark(
         Run::new().options("--node dut --node peer --ethernet 2"),
-        "tshark -D >list
+        "tshark -D >list; grep -q mlx4_bus list
         tshark -i mlx4_bus0p1 -L >link-types
         capture() {
             tshark -i mlx4_bus0p1 -c 2 -w $1 $2 2>>messages & retry listens
