@@ -8,9 +8,10 @@ use walkdir::WalkDir;
 
 use crate::support::{all_text, built, limited, packaged, read_text, source};
 
-/// From Microsoft's "Windows commands" reference, and the tools that its driver docs call in-box.
+/// From Microsoft's "Windows commands" reference, the tools that its driver docs call in-box, and
+/// PowerShell's own cmdlets.
 const IN_WINDOWS: &str = "bcdedit cd certutil copy findstr logman move pnputil powershell reg ren \
-                          sc set shutdown tar tracerpt verifier wevtutil";
+                          sc set shutdown tar tracerpt verifier wevtutil Copy-Item New-Item";
 
 /// Pages that first say where to get further programs.
 const FETCHED: [(&str, &str); 2] = [

@@ -59,8 +59,8 @@ fn compile(code: &str, language: [&str; 3], options: &[String]) -> Output {
 }
 
 #[track_caller]
-fn assert_compiles(code: &str, options: &[String]) {
-    for language in [C, CPP] {
+fn assert_compiles(code: &str, languages: &[[&str; 3]], options: &[String]) {
+    for &language in languages {
         let output = compile(code, language, options);
         assert!(
             output.status.success(),
@@ -77,7 +77,7 @@ fn each_header_is_standard_c_and_needs_no_other() {
     let includes = includes();
     assert_eq!(includes.len(), 3, "{includes:?}");
     for include in includes {
-        assert_compiles(&include.repeat(2), &bare);
+        assert_compiles(&include.repeat(2), &[C, CPP], &bare);
     }
     assert!(!compile("#include <stdint.h>\n", C, &bare).status.success());
 }
@@ -89,12 +89,15 @@ fn the_headers_agree_with_the_kernels_and_with_windows_own() {
         format!("@{}", built("staging/kit/clang-flags").display()),
         "-D_AMD64_".into(),
     ];
+    // mingw-w64's `ntddk.h` is not valid C++.
     assert_compiles(
         &format!("#include <ntddk.h>\n{ours}{USE}{IN_A_DRIVER}"),
+        &[C],
         &kit,
     );
     assert_compiles(
         &format!("#include <windows.h>\n#include <winioctl.h>\n{ours}{USE}"),
+        &[C, CPP],
         &kit,
     );
 }

@@ -7,7 +7,11 @@ use crate::support::{Succeed, built, limited};
 /// `retry` repeats a command until it succeeds, `start_opensm NODE [OPTION]...` brings the subnet
 /// up, and `fail_and_restart` kills the firmware and waits for the driver to start it again.
 const PRELUDE: &str = r#"
-retry() { tries=0; until "$@"; do tries=$((tries + 1)); [ $tries -lt 2400 ] || exit 99; sleep 0.05; done; }
+retry() {
+    set +x; deadline=$(($(date +%s) + 120))
+    until "$@"; do [ $(date +%s) -lt $deadline ] || { echo "never: $*" >&2; exit 99; }; sleep 0.1; done
+    set -x
+}
 start_opensm() {
     node=$1; shift
     MLX4SIM_MAD_TIMEOUT=20000 SIM_HOST=$node opensm -d2 -f sm.log "$@" >/dev/null &
