@@ -61,7 +61,7 @@ fn port_disables_enables_and_resets_as_smpquery_then_sees_it() {
 #[test]
 fn port_cuts_a_link_that_it_uses_only_when_forced() {
     let outcome = on_small_tree(&format!(
-        r#"{FAILS}{SWEEP}; leaf=$(lid leaf2); own=$(lid dut)
+        r#"{FAILS}{SWEEP}; leaf=$(lid leaf2); own=$(ibstat | sed -n 's/.*Base lid: //p' | head -n 1)
         last_port() {{ ibtracert $1 $2 | grep -e '->' | tail -n $3 | head -n 1 | cut -d[ -f$4 | cut -d] -f1; }}
         fails own mlx4ctl port 0 1 disable
         fails switch mlx4ctl port 0,1 1 reset
@@ -171,13 +171,13 @@ fn smp_takes_a_route_that_starts_at_a_lid() {
 #[test]
 fn sa_selects_by_field_masks_keys_and_names_what_is_wrong() {
     let outcome = on_small_tree(&format!(
-        "{FAILS} echo 'sm_key 0x5ec2e7' >keyed.conf
+        "{FAILS} echo 'm_key 0x5ec2e7' >keyed.conf
         SIM_HOST=sm opensm -d2 -F keyed.conf -f sm.log >/dev/null & manager=$!; retry grep -qs 'SUBNET UP' sm.log
         sa() {{ mlx4ctl sa -t 20000 \"$@\"; }}
         sa noderecord NodeType=Switch --show NodeString >switches
         sa NodeRecord NodeString=host7 --json >host; lid host7 >lid
         sa NodeRecord LID=999 >none 2>&1
-        sa SMInfoRecord --sm-key 1 >masked
+        sa PortInfoRecord --sm-key 1 >masked; sa PortInfoRecord --sm-key 1 --show-keys >shown
         fails field sa NodeRecord Colour=red
         fails value sa NodeRecord LID=0x10000
         fails twice sa NodeRecord LID=1 lid=2
@@ -197,11 +197,8 @@ fn sa_selects_by_field_masks_keys_and_names_what_is_wrong() {
     );
     assert_eq!(outcome.json("host")["LID"], outcome.json("lid"));
     assert_eq!(outcome.read("none"), "No record matches.\n");
-    assert!(
-        outcome.read("masked").contains("SM_Key (masked)"),
-        "{}",
-        outcome.read("masked")
-    );
+    assert_eq!(outcome.read("masked").matches("M_Key (masked)").count(), 18);
+    assert_eq!(outcome.read("shown").matches("5ec2e7").count(), 18);
     assert_failed(&outcome, "field", 2, "these are known: LID, ");
     assert_failed(&outcome, "value", 2, "the largest is 0xffff");
     assert_failed(&outcome, "twice", 2, "LID is given twice");

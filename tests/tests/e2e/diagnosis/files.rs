@@ -31,7 +31,7 @@ fn ibsim_loads_the_saved_topology() {
     let (mut node, mut loaded) = (None, BTreeSet::new());
     for line in dump.lines() {
         match line.split(['[', ']', '"']).collect::<Vec<_>>()[..] {
-            [_, name, _] => node = label(name),
+            [_, name, _] if label(name).is_some() => node = label(name),
             [_, port, _, peer, _, peer_port, _] if label(peer).is_some() => {
                 let ends = [(node.clone(), port), (label(peer), peer_port)];
                 let mut cable = ends.map(|(name, port)| (name.unwrap(), port.parse().unwrap()));
@@ -41,7 +41,8 @@ fn ibsim_loads_the_saved_topology() {
             _ => {}
         }
     }
-    assert_eq!(loaded, cables(&small_tree()), "{dump}");
+    assert_eq!(loaded, cables(&saved), "{dump}");
+    assert_eq!(loaded.len(), cables(&small_tree()).len());
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_good_file_is_not_lost_to_a_mistake_or_to_a_dead_link() {
     assert_eq!(outcome.stdout, "1\n1\n1\n2\n1\n");
     let errors = outcome.read("errors");
     for cause in [
-        "notes.txt: line 1",
+        "notes.txt: it describes no node",
         "cannot create missing/map.svg",
         "a file of its own",
         "is not saved",

@@ -253,7 +253,9 @@ fn a_switch_that_keeps_changing_its_guid_is_not_followed() {
             reply.smp_data_mut()[12..20].copy_from_slice(&next.to_be_bytes());
         }
     });
-    let found = lines(&findings(&rig.walk()));
+    let mut found = lines(&findings(&rig.walk()));
+    // Its port GUID stays the same under each of its identities.
+    assert!(found.pop().unwrap().starts_with("duplicate_guid"));
     assert_eq!(found.len(), 4, "{found:#?}");
     assert!(
         found
