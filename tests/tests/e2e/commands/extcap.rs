@@ -29,13 +29,17 @@ fn each_infiniband_port_is_in_the_list_and_captures_its_own_packets() {
         "tshark -D >list; grep -q mlx4_bus list
         tshark -i mlx4_bus0p1 -L >link-types
         capture() {
-            tshark -i mlx4_bus0p1 -c 2 -w $1 $2 2>>messages & retry listens
+            tshark -i mlx4_bus0p1 -c 2 -w $1 2>>messages & retry listens
             mlx4ctl smp NodeDescription 0,1 -a 1 -t 20000 >/dev/null
             mlx4ctl smp NodeInfo 0,1 --m-key 0x5ec2e7 -t 20000 >/dev/null
             wait $!; gone() { ! listens; }; retry gone
         }
         capture masked.pcapng
-        capture shown.pcapng -oextcap.mlx4_bus0p1.showkeys:true
+        # tshark can set only options that are saved, so this call is made as the dialog would.
+        : >shown.pcapng
+        mlx4ctl --capture --extcap-interface mlx4_bus0p1 --fifo shown.pcapng --show-keys &
+        retry listens; mlx4ctl smp NodeInfo 0,1 --m-key 0x5ec2e7 -t 20000 >/dev/null
+        kill $!; wait $!
         ! tshark -i mlx4_bus0p1 -f 'lid 3' -w filtered.pcapng 2>refusal",
     );
     let list = run.read("list");
