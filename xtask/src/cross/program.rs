@@ -46,6 +46,9 @@ fn build(package: &str, options: [&str; 2], start_up: &str, entry: &str) -> Resu
         "/alternatename:__image_base__=__ImageBase",
         "/ignore:4099",
         "runtime.lib",
+        // As a library, it would lose to the import in Rust's own.
+        "random.obj",
+        "advapi32.lib",
         "guard.lib",
     ] {
         cargo.arg(format!("-Clink-arg={option}"));
@@ -68,10 +71,12 @@ fn prepare_libraries(mingw: &Path, folder: &Path) -> Result<()> {
         &folder.join("legacy_stdio_definitions.lib"),
         kit::EMPTY_LIBRARY,
     )?;
-    kit::compile(
-        &kit::sources().join("program/runtime.c"),
-        &folder.join("runtime.lib"),
-    )?;
+    for name in ["runtime", "random"] {
+        kit::compile(
+            &kit::sources().join(format!("program/{name}.c")),
+            &folder.join(format!("{name}.lib")),
+        )?;
+    }
     kit::compile(
         &kit::sources().join("src/BufferOverflowFastFailK.c"),
         &folder.join("guard.lib"),
