@@ -1,7 +1,10 @@
 //! Damaged frames, datagrams and SA replies, between changes to the subnet, do no lasting harm.
 
 #![no_main]
-#![allow(dead_code, reason = "the crate's own tests use the rest of these modules")]
+#![allow(
+    dead_code,
+    reason = "the crate's own tests use the rest of these modules"
+)]
 
 #[path = "../../crates/ipoib/tests/ipoib/exercise.rs"]
 mod exercise;

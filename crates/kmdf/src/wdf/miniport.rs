@@ -25,7 +25,7 @@ pub unsafe fn enter(
     pool_tag: [u8; 4],
 ) -> Result<DriverObject> {
     let config = sized!(WDF_DRIVER_CONFIG {
-        DriverInitFlags: WdfDriverInitNoDispatchOverride as u32,
+        DriverInitFlags: WdfDriverInitNoDispatchOverride as _,
         DriverPoolTag: u32::from_le_bytes(pool_tag),
     });
     // SAFETY: the contracts are the same.

@@ -145,7 +145,6 @@ fn join() -> Vec<u8> {
     let length = header.pack_packet(&mad.0, &mut packet).unwrap();
     let mut writer = PcapWriter::new(&mut file, Keys::Shown).unwrap();
     writer.write(0, 1, &packet[..length]).unwrap();
-    drop(writer);
     file
 }
 

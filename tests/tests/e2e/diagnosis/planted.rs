@@ -106,8 +106,11 @@ fn faults_of_nodes_and_cables_are_found_together_and_nothing_is_written() {
     let mads = mads
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let sent: Vec<_> = mads.filter(|mad| mad["direction"] == "send").collect();
-    assert!(sent.len() > 100 && sent.iter().all(|mad| mad["method_name"] == "Get"));
+    // The walk also reads this port's counters, so one of the sends is the driver's reply.
+    let requests: Vec<_> = mads
+        .filter(|mad| mad["direction"] == "send" && mad["method_name"] != "GetResp")
+        .collect();
+    assert!(requests.len() > 100 && requests.iter().all(|mad| mad["method_name"] == "Get"));
 }
 
 #[test]
