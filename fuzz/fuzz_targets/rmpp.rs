@@ -5,4 +5,6 @@
 #[path = "../../crates/ib-mad/tests/service/exercise.rs"]
 mod exercise;
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| _ = exercise::run(script));
+libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+    exercise::run(script);
+});

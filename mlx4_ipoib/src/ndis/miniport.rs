@@ -138,8 +138,8 @@ unsafe extern "system" fn unload(_: PDRIVER_OBJECT) {
 }
 
 unsafe extern "system" fn initialize<M: Miniport>(raw: Pointer, _: Pointer, _: Pointer) -> u32 {
-    // SAFETY: NDIS calls this at `PASSIVE_LEVEL`, with a new adapter's handle.
     let create = |&driver: &DriverObject| {
+        // SAFETY: NDIS calls this at `PASSIVE_LEVEL`, with a new adapter's handle.
         unsafe { create::<M>(&Passive::assume(), driver, raw) }
             .inspect_err(|&error| M::failed(driver, error))
     };
