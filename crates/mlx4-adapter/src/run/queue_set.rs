@@ -44,7 +44,15 @@ impl<P: Platform> QueueSet<P> {
             lkey,
             error_dumps: RateLimit::default(),
         };
-        let qps = PerQp::try_from_fn(|qp| this.open(qp))?;
+        let qps = match PerQp::try_from_fn(|qp| this.open(qp)) {
+            Ok(qps) => qps,
+            Err(fault) => {
+                // The adapter goes on without this port, so no QP may stay half open in the card.
+                drop(completions);
+                return this.destroy(sma).and(Err(fault));
+            }
+        };
+
         sma.port.with(|port| {
             port.link.status.cqn = completions.number().get();
             port.link.status.qpns = qps.0.each_ref().map(|queue| queue.rings.sends.qpn().get());
