@@ -57,7 +57,8 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, frame: *mut c_vo
     let register = |index: c_int| machine.gregs[index as usize] as u64;
     let rip = register(libc::REG_RIP);
     if signal == TICK {
-        let switching = (label!(mlx4_kernel_enter)..label!(mlx4_kernel_switch_end)).contains(&rip);
+        let enter = super::mlx4_kernel_enter as *const () as u64;
+        let switching = (enter..label!(mlx4_kernel_switch_end)).contains(&rip);
         // SAFETY: a running context is alive, and its `stack` does not change.
         let in_driver =
             !running.is_null() && unsafe { (*running).stack.contains(&register(libc::REG_RSP)) };
@@ -65,7 +66,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, frame: *mut c_vo
             return;
         }
     } else if running.is_null() {
-        if rip == label!(mlx4_kernel_copy) {
+        if rip == super::mlx4_kernel_copy as *const () as u64 {
             machine.gregs[libc::REG_RIP as usize] = label!(mlx4_kernel_copy_end) as i64;
         } else {
             pass_on(signal, info, frame);
