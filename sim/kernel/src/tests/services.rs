@@ -132,7 +132,7 @@ fn advancing_fires_timers_and_delays_end_on_a_clock_tick() {
 }
 
 #[test]
-fn a_real_time_clock_runs_by_itself_and_does_not_skip_while_a_program_waits() {
+fn a_real_time_clock_runs_by_itself_and_does_not_skip_while_a_reply_is_due() {
     let complete: Hook = |d, _| {
         d.complete(
             d.create("WdfIoQueueRetrieveNextRequest", &[d.manual_queue.get()]),
@@ -157,7 +157,7 @@ fn a_real_time_clock_runs_by_itself_and_does_not_skip_while_a_program_waits() {
     assert_eq!(request.wait().unwrap().status, Status::SUCCESS);
 
     let began = Instant::now();
-    let _outstanding = handle.submit(0, &[], 0);
+    kernel.with_device(DEVICE, |_: &mut TestDevice, bus| bus.expect_outside_event());
     run(&kernel, |d| d.delay(100_000_000)).unwrap();
     // It was skipped, since the test has ended, but only after a reply would have been late anyway.
     assert!(began.elapsed() >= Duration::from_millis(200));

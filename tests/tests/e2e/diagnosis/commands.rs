@@ -71,7 +71,7 @@ fn port_cuts_a_link_that_it_uses_only_when_forced() {
         iblinkinfo | grep -c Active >active
         mlx4ctl port 0,1,8,3 8 disable --force --tries 1
         smpquery -D portinfo 0,1,7,3 8 >forced
-        mlx4ctl port 0 1 disable --force; mlx4ctl status --json >off
+        mlx4ctl port 0 1 disable --force; retry sh -c 'mlx4ctl status --json >off; grep -q Disabled off'
         mlx4ctl port 0 1 enable; retry smpquery -D nodeinfo 0,1 >/dev/null 2>&1"#
     ));
     for name in ["own", "switch", "directed", "request", "reply"] {
