@@ -60,7 +60,7 @@ impl<P: Platform> Port<P> {
     /// agent's thread.
     pub fn poll(&mut self) {
         self.follow_sends();
-        let mut taken = 0;
+        let (mut taken, mut served) = (0, 0);
         while let Some(queues) = self.queues.as_mut().filter(|queues| !queues.has_failed) {
             let (count, ring) = (queues.completions.consumed(), &mut queues.completions);
             if taken < BUDGET
@@ -68,6 +68,13 @@ impl<P: Platform> Port<P> {
             {
                 taken += 1;
                 self.complete(&entry, count);
+                continue;
+            }
+            // The service's replies go out before the queue is armed, which can save their interrupt.
+            if served != taken {
+                served = taken;
+                self.run_service();
+                self.follow_sends();
                 continue;
             }
             // The queue stays unarmed while the agent has jobs. The agent polls it after each
