@@ -240,12 +240,13 @@ fn a_reply_needs_and_returns_exactly_its_own_bytes() {
         message::reply_size::<GetStatus>(2),
     )
     .unwrap();
-    assert_eq!(
-        raw(&program, GetStatus::CODE, &grown(&input, 0), ROOMY)
-            .unwrap()
-            .len(),
-        exact.len()
-    );
+    let without_uptime = |output: &[u8]| {
+        let mut reply = message::Reply::<GetStatus>::parse(output).unwrap();
+        reply.body.uptime_ns = 0;
+        (output.len(), reply.item_bytes().to_vec(), reply.body)
+    };
+    let roomy = raw(&program, GetStatus::CODE, &grown(&input, 0), ROOMY).unwrap();
+    assert_eq!(without_uptime(&roomy), without_uptime(&exact));
     assert_eq!(
         raw(&program, GetStatus::CODE, &input, exact.len() - 1),
         Err(Error::OUTPUT_TOO_SMALL)

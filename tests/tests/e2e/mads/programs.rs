@@ -41,7 +41,7 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("ibhosts", &["\"sm\"", "\"peer\""]),
     ("ibswitches", &["ports 8 \"sw\""]),
     ("ibnodes", &["\"peer\"", "\"sw\""]),
-    ("ibrouters 2>&1 | wc -l", &["0"]),
+    ("ibrouters 2>&1 | wc -l | sed s/^/lines=/", &["lines=0"]),
     ("iblinkinfo", &["Active/  LinkUp", "\"peer\""]),
     ("ibportstate $sw 3", &["Active", "Peer PortInfo"]),
     ("ibroute $sw", &["003 : (Channel Adapter", "'peer'"]),
