@@ -16,7 +16,7 @@ pub mod tshark;
 pub use mlx4ctl::Mlx4ctl;
 pub use mlx4sim::g_stat;
 pub use paths::{checkout, data, program, tool};
-pub use run::{Outcome, Run, finish, wait_until};
+pub use run::{Outcome, Run, finish};
 
 use mlx4sim::{Builder, Machine};
 

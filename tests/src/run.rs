@@ -156,6 +156,15 @@ impl Outcome {
         }
     }
 
+    /// A file with one JSON value on each line.
+    #[track_caller]
+    pub fn json_lines(&self, name: &str) -> Vec<Value> {
+        let parse = |line: &str| {
+            serde_json::from_str(line).unwrap_or_else(|error| panic!("{name}: {error}\n{line}"))
+        };
+        self.read(name).lines().map(parse).collect()
+    }
+
     /// What DbgView would have shown.
     #[track_caller]
     pub fn debug_log(&self) -> String {
@@ -195,12 +204,6 @@ fn finish_in(mut command: Command, directory: TempDir) -> Outcome {
     outcome.stdout = outcome.read(".stdout");
     outcome.stderr = outcome.read(".stderr");
     outcome
-}
-
-/// Waits, in real time, for something that another process or thread brings about.
-#[track_caller]
-pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(holds_in_time(condition), "gave up waiting until {what}");
 }
 
 fn holds_in_time(mut condition: impl FnMut() -> bool) -> bool {

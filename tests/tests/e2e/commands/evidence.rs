@@ -1,14 +1,6 @@
 //! What a failure of the card, and a link that comes and goes, leave behind for `mlx4ctl`.
 
 use mlx4_tests::{Outcome, Run, checkout};
-use serde_json::Value;
-
-fn lines(run: &Outcome, name: &str) -> Vec<Value> {
-    run.read(name)
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
 
 fn has_finding(run: &Outcome, name: &str, code: &str) -> bool {
     run.json(name)["findings"]
@@ -29,7 +21,7 @@ fn the_flight_recorder_the_totals_and_the_cause_outlast_a_firmware_death() {
         mlx4sim event advance 86400; mlx4ctl doctor --json >next-day || :",
     );
     let run = run.success();
-    let (before, after) = (lines(&run, "before"), lines(&run, "after"));
+    let (before, after) = (run.json_lines("before"), run.json_lines("after"));
     assert!(before.len() > 60 && after.starts_with(&before));
     let failure = after
         .iter()
@@ -98,7 +90,8 @@ fn a_flapping_link_is_in_the_trace_the_capture_and_the_diagnosis() {
         mlx4sim event advance 3600; mlx4ctl doctor --json >later || :"#,
     );
     let run = run.success();
-    let downs = lines(&run, "ring")
+    let downs = run
+        .json_lines("ring")
         .into_iter()
         .filter(|line| line["port"] == 1 && line["state"] == "Down");
     let times: Vec<_> = downs

@@ -15,13 +15,6 @@ fn without_driver(arguments: &str) -> mlx4_tests::Outcome {
     finish(command)
 }
 
-fn objects(lines: &str) -> Vec<Value> {
-    lines
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 #[test]
 fn wrong_usage_exits_with_2_and_names_the_cause() {
     for (arguments, cause) in [
@@ -188,7 +181,7 @@ fn trace_pairs_replies_and_names_what_went_unanswered() {
         kill -INT $!; wait $!",
     );
     let run = run.success();
-    let [request, reply] = &objects(&run.read("answered"))[..] else {
+    let [request, reply] = &run.json_lines("answered")[..] else {
         panic!("{}", run.read("answered"));
     };
     assert_eq!(

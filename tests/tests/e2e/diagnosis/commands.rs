@@ -1,7 +1,6 @@
 //! `port`, `perf`, `sa`, `route` and `smp` beyond what infiniband-diags print too.
 
 use mlx4_tests::{Outcome, field};
-use serde_json::Value;
 
 use super::on_small_tree;
 
@@ -121,11 +120,7 @@ fn perf_watches_and_clears_only_the_port_that_is_named() {
         ["0"; 3]
     );
     assert_eq!(count("kept", "SymbolErrorCounter"), "65535");
-    let watched: Vec<Value> = outcome
-        .read("watched")
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
+    let watched = outcome.json_lines("watched");
     let rates = Vec::from_iter(
         watched
             .iter()

@@ -5,8 +5,8 @@ use std::fs;
 
 use ib_capture::PcapWriter;
 use ib_mad::{Keys, Mad, attribute, class, method, sa};
-use ib_wire::{GSI_QKEY, UdAddress, UdHeader};
 use mlx4_tests::checkout;
+use mlx4sim::packet;
 
 use super::on_small_tree;
 
@@ -132,19 +132,10 @@ fn join() -> Vec<u8> {
         };
         field.set(&mut mad, value).unwrap();
     }
-    let address = UdAddress {
-        destination_lid: 1,
-        destination_qpn: 1,
-        source_qpn: 1,
-        qkey: GSI_QKEY,
-        pkey: 0xffff,
-        ..UdAddress::default()
-    };
-    let (mut packet, mut file) = ([0; 512], Vec::new());
-    let header = UdHeader::build(&address, mad.0.len()).unwrap();
-    let length = header.pack_packet(&mad.0, &mut packet).unwrap();
+    let packet = packet::build(&packet::address(&mad, 0, 1), &mad.0);
+    let mut file = Vec::new();
     let mut writer = PcapWriter::new(&mut file, Keys::Shown).unwrap();
-    writer.write(0, 1, &packet[..length]).unwrap();
+    writer.write(0, 1, &packet).unwrap();
     file
 }
 

@@ -102,10 +102,7 @@ fn faults_of_nodes_and_cables_are_found_together_and_nothing_is_written() {
         ]
     );
 
-    let mads = outcome.read("mads");
-    let mads = mads
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mads = outcome.json_lines("mads").into_iter();
     // The walk also reads this port's counters, so one of the sends is the driver's reply.
     let requests: Vec<_> = mads
         .filter(|mad| mad["direction"] == "send" && mad["method_name"] != "GetResp")

@@ -97,9 +97,8 @@ fn assert_same_table(outcome: &Outcome, file: &str, columns: &[(&str, &str)]) {
     let theirs = theirs
         .iter()
         .map(|record| Vec::from_iter(columns.iter().map(|(name, _)| plain(&record[*name]))));
-    let ours = outcome.read(&format!("{file}.json"));
-    let ours = ours.lines().map(|line| {
-        let record: Value = serde_json::from_str(line).unwrap();
+    let ours = outcome.json_lines(&format!("{file}.json"));
+    let ours = ours.iter().map(|record| {
         let text = |value: &Value| value.as_str().map_or(value.to_string(), plain);
         Vec::from_iter(columns.iter().map(|(_, name)| text(&record[name])))
     });

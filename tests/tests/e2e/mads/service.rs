@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ib_mad::capability::IS_SM;
 use ib_mad::service::{Address, AgentId, Outcome, Registration, SendOptions, limits};
 use ib_mad::{Mad, attribute, class, method};
 use ib_wire::Lid;
@@ -14,7 +15,6 @@ use mlx4sim::{Machine, Program};
 
 const SA_HEADERS: usize = 56;
 const PATH_RECORD: usize = 64;
-const IS_SM: u32 = 1 << 1;
 const DEVICE_MANAGEMENT: u32 = 1 << 19;
 
 fn pair() -> Machine {

@@ -7,13 +7,6 @@ use serde_json::{Value, json};
 
 const NOT_RECORDED: &str = "replies were not recorded";
 
-fn lines(run: &Outcome, name: &str) -> Vec<Value> {
-    run.read(name)
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
-}
-
 #[track_caller]
 fn assert_undecided(run: &Outcome, name: &str) {
     let text = run.read(name);
@@ -60,7 +53,7 @@ fn a_filter_that_hides_replies_calls_no_request_unanswered() {
     );
     // The trace and the debugger pair hidden records too, so they know that all were answered.
     assert!(
-        lines(&run, "trace.json")
+        run.json_lines("trace.json")
             .iter()
             .all(|it| it["event"] == "packet" || it["event"] == "port")
     );
@@ -101,7 +94,7 @@ fn every_tool_names_the_requests_that_opensm_gives_up_and_no_others() {
         "{summary}"
     );
     for name in ["trace.json", "ring.json"] {
-        let mut objects = lines(&run, name);
+        let mut objects = run.json_lines(name);
         objects.retain(|it| it["event"] == "unanswered");
         assert_eq!(tids(&objects), given_up, "{name}");
     }
@@ -133,7 +126,7 @@ fn a_table_from_opensm_is_answered_and_joined_into_the_records_that_saquery_gets
                 .trim_start_matches('.'),
         )
     });
-    let mads = lines(&run, "mads");
+    let mads = run.json_lines("mads");
     let records = mads
         .iter()
         .filter_map(|mad| mad["records"].as_array())
@@ -186,7 +179,7 @@ fn a_route_that_starts_at_a_lid_is_shown_as_smp_takes_it() {
         mlx4ctl trace --json -- sh -c "smpquery -t 20000 -c nodedesc $lid 0,3 >theirs" >trace
         mlx4ctl smp NodeDescription $(sed -n 's/.*"route":"\([1-9][0-9,]*\)".*/\1/p' trace | head -n 1) >ours"#;
     let run = Run::new().script(script).success();
-    let mut packets = lines(&run, "trace");
+    let mut packets = run.json_lines("trace");
     packets.retain(|it| it["attribute_name"] == "NodeDescription");
     let route = format!("{},0,3", run.read("lid").trim());
     assert_eq!(
@@ -205,7 +198,7 @@ fn a_filter_by_the_ports_own_lid_passes_what_decode_does() {
     let run = Run::new().script(script).success();
     let [sooner, later] = ["sooner", "later"].map(|name| {
         Vec::from_iter(
-            lines(&run, name)
+            run.json_lines(name)
                 .iter()
                 .map(|it| json!([it["slid"], it["dlid"], it["method"], it["attribute"]])),
         )
@@ -237,7 +230,8 @@ fn each_change_of_a_link_is_timed_in_the_debugger_the_ring_and_a_capture() {
         mlx4ctl trace --ring --json >ring; mlx4ctl decode --json live.pcapng >live; mlx4ctl decode -s live.pcapng >summary";
     let run = Run::new().options("--ports 1").script(script).success();
     let [ring, live] = ["ring", "live"].map(|name| {
-        let downs = lines(&run, name)
+        let downs = run
+            .json_lines(name)
             .into_iter()
             .filter(|it| it["event"] == "port" && it["port"] == 1 && it["state"] == "Down");
         Vec::from_iter(downs.map(|it| it["unix_time_ns"].as_u64().unwrap() / 1_000_000))
@@ -269,7 +263,7 @@ fn the_flight_recorder_outlasts_a_fatal_error() {
         mlx4sim event fatal; mlx4sim event advance 10; mlx4ctl trace --ring --json >after
         mlx4ctl capture --ring -w ring.pcapng; mlx4ctl decode -s --json ring.pcapng >summary";
     let run = Run::new().script(script).success();
-    let (before, after) = (lines(&run, "before"), lines(&run, "after"));
+    let (before, after) = (run.json_lines("before"), run.json_lines("after"));
     assert!(before.len() > 100 && after.starts_with(&before));
     let later = after[before.len()..]
         .iter()
