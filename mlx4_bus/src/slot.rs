@@ -4,21 +4,17 @@ use core::ffi::c_void;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use kmdf::sync::{SpinLock, StaticRef};
+use kmdf::sync::SpinLock;
 use kmdf::wdf::device::Device;
 use mlx4_trace::{SlotOwner, SlotTable, StatFlags};
 
-/// The flags of an adapter without a slot.
-static NO_FLAGS: AtomicU32 = AtomicU32::new(0);
-
 pub struct SlotClaim {
-    /// The flags in the slot, or `NO_FLAGS`.
-    live_flags: StaticRef<AtomicU32>,
     state: SpinLock<State>,
 }
 
 struct State {
-    held: Option<usize>,
+    /// The slot, and the flags in it, which a debugger may edit.
+    held: Option<(usize, &'static AtomicU32)>,
     /// The slot that is held or was held last.
     last: Option<usize>,
     /// The flags while no slot holds them.
@@ -28,7 +24,6 @@ struct State {
 impl SlotClaim {
     pub fn new(flags: StatFlags) -> Self {
         Self {
-            live_flags: StaticRef::new(&NO_FLAGS),
             state: SpinLock::new(State {
                 held: None,
                 last: None,
@@ -45,22 +40,19 @@ impl SlotClaim {
         owner: impl FnOnce() -> SlotOwner<C> + Send,
     ) -> Option<(u8, &'static AtomicU32)> {
         self.state.with(|state| {
-            state.held = state
-                .held
-                .or_else(|| slots.claim(state.last, &owner(), state.kept_flags));
-            state.last = state.held;
-            let slot = state.held.and_then(|index| slots.get(index));
-            self.live_flags
-                .set(slot.map_or(&NO_FLAGS, |slot| &slot.flags));
-            state.held.map(|index| (index as u8, self.live_flags.get()))
+            state.held = state.held.or_else(|| {
+                let index = slots.claim(state.last, &owner(), state.kept_flags)?;
+                Some((index, &slots.get(index)?.flags))
+            });
+            state.last = state.held.map(|(index, _)| index);
+            state.held.map(|(index, flags)| (index as u8, flags))
         })
     }
 
     /// Frees the slot, if one is held, and keeps its flags.
     pub fn leave<C>(&self, slots: &SlotTable<C>, device: &Device) {
         self.state.with(|state| {
-            self.live_flags.set(&NO_FLAGS);
-            let release = |slot| slots.release(slot, device.address() as *mut c_void);
+            let release = |(slot, _)| slots.release(slot, device.address() as *mut c_void);
             state.kept_flags = state
                 .held
                 .take()
@@ -70,29 +62,24 @@ impl SlotClaim {
     }
 
     pub fn held(&self) -> Option<usize> {
-        self.state.with(|state| state.held)
+        self.state.with(|state| state.held.map(|(index, _)| index))
     }
 
     pub fn last(&self) -> Option<usize> {
         self.state.with(|state| state.last)
     }
 
-    /// The flags in the slot, where a debugger may have edited them. Empty without a slot.
-    fn live_flags(&self) -> StatFlags {
-        StatFlags::from_bits_retain(self.live_flags.get().load(Relaxed))
-    }
-
     /// The adapter's flags, with or without a slot.
     pub fn flags(&self) -> StatFlags {
         self.state.with(|state| match state.held {
-            Some(_) => StatFlags::from_bits_truncate(self.live_flags().bits()),
+            Some((_, live)) => StatFlags::from_bits_truncate(live.load(Relaxed)),
             None => state.kept_flags,
         })
     }
 
     pub fn set_flags(&self, flags: StatFlags) {
         self.state.with(|state| match state.held {
-            Some(_) => self.live_flags.get().store(flags.bits(), Relaxed),
+            Some((_, live)) => live.store(flags.bits(), Relaxed),
             None => state.kept_flags = flags,
         });
     }

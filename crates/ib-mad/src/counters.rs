@@ -140,12 +140,7 @@ impl Place {
 
     /// Its count in the attribute's `data`.
     pub fn read(self, data: &[u8]) -> u64 {
-        let end = self.bit + self.bits as usize;
-        let bytes = data.get(self.bit / 8..end.div_ceil(8)).unwrap_or_default();
-        let value = bytes
-            .iter()
-            .fold(0, |value, byte| value << 8 | u64::from(*byte));
-        value >> (end.next_multiple_of(8) - end) & self.limit()
+        crate::bits::read(data, self.bit, self.bits as usize)
     }
 }
 

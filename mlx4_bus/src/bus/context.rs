@@ -96,19 +96,16 @@ impl<'a> Caller<'a> {
         out: Out<T>,
         work: impl FnOnce(&Owner) -> Result<Option<T>, Error>,
     ) -> Status {
-        let mut status = status::EMPTY;
-        let store = |value| {
-            status = status::SUCCESS;
-            out.store(value);
-        };
-        match self.perform(|owner| {
-            out.check()
-                .and_then(|()| work(owner))
-                .map(|next| next.into_iter().for_each(store))
-        }) {
-            status::SUCCESS => status,
-            failure => failure,
-        }
+        let mut is_empty = false;
+        let status = self.perform(|owner| {
+            out.check()?;
+            match work(owner)? {
+                Some(value) => out.store(value),
+                None => is_empty = true,
+            }
+            Ok(())
+        });
+        if is_empty { status::EMPTY } else { status }
     }
 
     /// Runs a post, and stores how many requests it took unless `posted` is null.

@@ -57,7 +57,7 @@ impl Cables {
             node.card_links = vec![CardLink::default(); node.ports.len()];
             for end in subnet.ends(index) {
                 // The links have never been up for this card, so no counter or trap tells of them.
-                for end in [end].into_iter().chain(subnet.port(end).peer) {
+                for end in subnet.both_ends(end) {
                     subnet.port_mut(end).state = PortState::Down;
                 }
                 subnet.train(end);

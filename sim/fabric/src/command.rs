@@ -280,7 +280,7 @@ impl Subnet {
             }
             Command::Cable(target, rate) => {
                 for end in self.cabled(target)? {
-                    for end in [end].into_iter().chain(self.port(end).peer) {
+                    for end in self.both_ends(end) {
                         self.port_mut(end).cable = Rates::up_to(rate);
                     }
                     self.retrain(end);

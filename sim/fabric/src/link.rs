@@ -96,7 +96,7 @@ impl Subnet {
         port.enabled.and(port.cable)
     }
 
-    fn both_ends(&self, end: End) -> impl Iterator<Item = End> + use<> {
+    pub fn both_ends(&self, end: End) -> impl Iterator<Item = End> + use<> {
         [end].into_iter().chain(self.port(end).peer)
     }
 

@@ -14,7 +14,7 @@ use mlx4_card::{
 };
 use mlx4_kernel::Nic;
 
-use crate::{Adapter, SM_LID, Sent, packet};
+use crate::{Adapter, SM_LID, packet};
 
 /// The host's LID.
 pub const LID: u16 = 0x30;
@@ -49,7 +49,6 @@ pub struct Peer {
     /// The MAC that the miniport has made up for the host, from the last ARP reply.
     mac: Option<[u8; 6]>,
     mgids: Vec<[u8; 16]>,
-    others: Vec<Sent>,
     frames: Vec<Vec<u8>>,
 }
 
@@ -62,7 +61,6 @@ impl Peer {
             qpn: None,
             mac: None,
             mgids: Vec::new(),
-            others: Vec::new(),
             frames: Vec::new(),
         }
     }
@@ -121,7 +119,7 @@ impl Peer {
                     self.qpn = Some(qpn);
                     self.answer_datagram(payload);
                 }
-                _ => self.others.push(sent),
+                _ => {}
             }
         }
         for frame in self.nic.take_received() {
@@ -141,12 +139,6 @@ impl Peer {
         }
         self.serve();
         Ok(())
-    }
-
-    /// The packets that the adapter has sent to neither the SA nor the host.
-    pub fn take_other_packets(&mut self) -> Vec<Sent> {
-        self.serve();
-        std::mem::take(&mut self.others)
     }
 
     /// The frames that the miniport has indicated, but for ARP.

@@ -78,7 +78,7 @@ impl Identity {
     }
 
     /// The port that holds the LID of `port`.
-    pub(crate) fn end_port(&self, port: u8) -> u8 {
+    pub fn end_port(&self, port: u8) -> u8 {
         if self.is_switch() { 0 } else { port }
     }
 

@@ -1,6 +1,6 @@
 //! Finding an adapter or a port by a program's name and number for it.
 
-use ib_mad::{PhysicalState, PortState};
+use ib_mad::{PhysicalState, PortInfo, PortState};
 use mlx4_abi::ioctl;
 use mlx4_abi::ioctl::status::{Port, Status};
 use mlx4_client::Device;
@@ -76,14 +76,9 @@ impl Adapter {
 
 /// The link's rate in whole Gb/s, as Linux gives it: FDR10 counts as QDR.
 pub fn rate(port: &Port) -> u32 {
-    let lanes = match port.width {
-        1 => 1,
-        2 => 4,
-        4 => 8,
-        8 => 12,
-        16 => 2,
-        _ => 0,
-    };
+    let mut link = PortInfo([0; _]);
+    link.set_link_width_active(port.width);
+    let lanes = link.lanes().map_or(0, u32::from);
     let tenths = match (port.extended_speed, port.speed) {
         (1, _) => 140,
         (2, _) => 250,

@@ -1,5 +1,4 @@
-//! A progress bar on standard error. It is drawn here because `indicatif` needs the standard
-//! hash map, whose import of `ProcessPrng` keeps the program from starting under Wine 8.
+//! A progress bar on standard error.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};

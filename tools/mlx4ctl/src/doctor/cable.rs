@@ -122,7 +122,7 @@ fn read_neighbour(session: &mut Session<'_>, port: u8) -> Result<Option<(PortInf
         return Ok(None);
     };
     // A switch keeps its capabilities in port 0.
-    let ports = [node.port, if node.is_switch() { 0 } else { node.port }];
+    let ports = [node.port, node.end_port(node.port)];
     let answers = session.ask_all(ports.map(|port| get(attribute::PORT_INFO, port)).into())?;
     Ok(match &answers[..] {
         [Ok(link), Ok(end)] => Some((link.port_info().clone(), end.port_info().capability_mask())),

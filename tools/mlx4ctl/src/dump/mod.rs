@@ -209,7 +209,7 @@ impl Object {
             "kind": self.kind.name(),
             "id": self.id,
             "address": format!("{:#x}", self.address),
-            "hex": number::hex(&self.bytes),
+            "hex": hex::encode(&self.bytes),
             "fields": fields,
         })
     }

@@ -25,7 +25,7 @@ use crate::counters::{self, Sample};
 use crate::device::{self, Device};
 use crate::records::{self, Ring};
 use crate::status::AdapterView;
-use crate::{number, objects, output, trace};
+use crate::{objects, output, trace};
 
 /// Changes when a key goes or changes its meaning.
 const VERSION: u32 = 1;
@@ -194,7 +194,7 @@ impl Serialize for Records {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.records.iter().map(|record| {
             let mut object = trace::record_json(self.adapter, record, self.keys);
-            object.insert("record".into(), json!(number::hex(record.as_bytes())));
+            object.insert("record".into(), json!(hex::encode(record.as_bytes())));
             object
         }))
     }
