@@ -25,8 +25,7 @@ impl ReporterWake {
     /// Says that a ring has a new record.
     #[inline]
     pub fn recorded(&self) {
-        // Either the thread sees the record, or this sees that it wants waking.
-        fence(SeqCst);
+        // The ring was written with `SeqCst`: either the thread sees the record, or this sees the flag.
         // All adapters share the flag, so they write it only when the thread is waiting.
         if self.armed.load(SeqCst) && self.armed.swap(false, SeqCst) {
             self.event.set();
@@ -40,7 +39,10 @@ impl ReporterWake {
 
     /// Asks to be woken for the next record, and returns whether that had been asked already.
     pub fn arm(&self) -> bool {
-        self.armed.swap(true, SeqCst)
+        let was_armed = self.armed.swap(true, SeqCst);
+        // The ring is read with a weaker ordering.
+        fence(SeqCst);
+        was_armed
     }
 
     pub fn wait(&self, passive: &Passive, limit: Option<Duration>) {

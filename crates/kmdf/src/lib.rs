@@ -1,6 +1,6 @@
 //! Sound wrappers of the Windows kernel and KMDF.
 //!
-//! Off Windows only [`sync`], [`Passive`] and [`allocator`] exist, over `std`, so that tests and
+//! Off Windows only [`sync`], [`Passive`], [`prefetch`] and [`allocator`] exist, over `std`, so that tests and
 //! benchmarks run the types that ship.
 
 #![cfg_attr(windows, no_std)]
@@ -17,6 +17,7 @@
 extern crate alloc;
 
 pub mod allocator;
+mod cache;
 mod irql;
 #[cfg(windows)]
 pub mod nt;
@@ -27,6 +28,7 @@ mod sys;
 #[cfg(windows)]
 pub mod wdf;
 
+pub use cache::prefetch;
 pub use irql::{Passive, above_dispatch};
 #[cfg(windows)]
 pub use nt::error::{Error, Result, boxed, check, shared, status_of};

@@ -20,7 +20,6 @@
 
 extern crate alloc;
 
-mod calls;
 mod event;
 mod exchanges;
 mod filter;
@@ -42,7 +41,7 @@ mod wqe;
 // The loom tests compile `ring` and `slots` with their own atomics under this name.
 use core::sync::atomic;
 
-pub use calls::MAX_CALL_LEN;
+pub use debug_lines::MAX_CALL_LEN;
 pub use event::{Cause, Changed, Event, PortChange};
 pub use exchanges::{Answer, Exchanges, Heading, Observed, Request};
 pub use filter::Filter;
@@ -57,5 +56,5 @@ pub use saved::{SavedRing, SavedRingError};
 pub use settings::{PortType, Setting, SettingError, Settings};
 pub use slots::{SLOTS, Slot, SlotOwner, SlotTable};
 pub use stat::{DriverStat, Stat};
-pub use tracer::{Attachment, TooManyReaders, Tracer};
+pub use tracer::{Attachment, Pushed, TooManyReaders, Tracer};
 pub use wqe::Wqe;

@@ -255,7 +255,7 @@ impl Printer {
             lost += 1;
         }
         lost += tracer.ring().take_unprinted();
-        crate::calls::in_calls(&mut |call| debugger.print(call), |out| {
+        debug_lines::in_calls(&mut |call| debugger.print(call), |out| {
             queue.write_lost(tracer, lost, out)
         });
     }
@@ -276,7 +276,7 @@ impl Printer {
             }
         };
         let mut progress = false;
-        crate::calls::in_calls(&mut keep, |out| {
+        debug_lines::in_calls(&mut keep, |out| {
             progress = queue.write_next(tracer, now_ns, out)?;
             Ok(())
         });

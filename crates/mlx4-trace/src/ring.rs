@@ -8,7 +8,7 @@
 use alloc::collections::TryReserveError;
 use alloc::vec::Vec;
 
-use crate::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::atomic::{AtomicU64, fence};
 
 /// The first bytes of a ring.
@@ -109,6 +109,12 @@ impl<const WORDS: usize> Ring<WORDS> {
         next.map_or(FIRST_SEQUENCE, |next| next.load(Acquire))
     }
 
+    /// The cell that the next record will take.
+    #[inline]
+    pub fn next_cell(&self) -> Option<&[AtomicU64; WORDS]> {
+        self.cell(self.next_sequence()).map(|(_, cell)| cell)
+    }
+
     /// A cursor at the oldest of the last `records` records that the ring holds.
     pub fn cursor(&self, records: u64) -> Cursor {
         let start = self.next_sequence().saturating_sub(records.min(self.cells));
@@ -120,13 +126,16 @@ impl<const WORDS: usize> Ring<WORDS> {
 
     /// Adds a record and returns its sequence number. `fill` stores the cell's
     /// words, all but the first; it is not called if the record is dropped.
+    ///
+    /// What a reader waits for is written with `SeqCst`, so that the caller needs no fence before it
+    /// looks whether one is asleep. On x64 that ordering costs nothing more.
     #[inline(always)]
     pub fn push(&self, for_printer: bool, fill: impl FnOnce(&[AtomicU64; WORDS])) -> Option<u64> {
-        let sequence = self.words.get(header::NEXT_SEQUENCE)?.fetch_add(1, Relaxed);
+        let sequence = self.words.get(header::NEXT_SEQUENCE)?.fetch_add(1, SeqCst);
         let (stamp, cell) = self.cell(sequence)?;
         let mine = (sequence << stamp::SEQUENCE_SHIFT) | stamp::BUSY;
         let wanted = if for_printer { stamp::UNPRINTED } else { 0 };
-        let claim = stamp.fetch_update(Acquire, Relaxed, |old| {
+        let claim = stamp.fetch_update(SeqCst, Relaxed, |old| {
             let lapped = old > mine;
             let taken = old & stamp::BUSY != 0;
             (!lapped).then_some(mine | if taken { stamp::VOID } else { wanted })
@@ -139,7 +148,7 @@ impl<const WORDS: usize> Ring<WORDS> {
             fence(Release);
             fill(cell);
             // Not a store: a producer one lap ahead may have put its own number there.
-            stamp.fetch_and(!stamp::BUSY, Release);
+            stamp.fetch_and(!stamp::BUSY, SeqCst);
         } else if for_printer {
             self.count_unprinted();
         }
@@ -206,9 +215,12 @@ impl<const WORDS: usize> Ring<WORDS> {
 
     #[inline]
     fn cell(&self, sequence: u64) -> Option<(&AtomicU64, &[AtomicU64; WORDS])> {
-        let index = sequence
-            .wrapping_sub(FIRST_SEQUENCE)
-            .checked_rem(self.cells)?;
+        let count = sequence.wrapping_sub(FIRST_SEQUENCE);
+        // The default size needs no division, which is slow enough to show in a post.
+        let index = match self.cells.is_power_of_two() {
+            true => count & (self.cells - 1),
+            false => count.checked_rem(self.cells)?,
+        };
         let start = header::WORDS + index as usize * WORDS;
         let cell: &[AtomicU64; WORDS] = self.words.get(start..)?.first_chunk()?;
         Some((cell.first()?, cell))
@@ -216,7 +228,7 @@ impl<const WORDS: usize> Ring<WORDS> {
 
     fn count_unprinted(&self) {
         if let Some(count) = self.words.get(header::UNPRINTED) {
-            count.fetch_add(1, Relaxed);
+            count.fetch_add(1, SeqCst);
         }
     }
 }

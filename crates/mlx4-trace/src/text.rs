@@ -27,7 +27,7 @@ fn banner(out: &mut dyn Write, title: impl Display) -> fmt::Result {
 pub fn print_sync(record: &Record, print: &mut dyn FnMut(&str)) {
     let flags = record.origin().flags;
     if flags.prints_at_once() {
-        crate::calls::in_calls(print, |out| {
+        debug_lines::in_calls(print, |out| {
             write_record(out, record, flags, record.keys(), None)
         });
     }

@@ -33,6 +33,17 @@ pub struct Attachment(());
 #[error("an adapter takes at most {} trace readers", Tracer::MAX_READERS)]
 pub struct TooManyReaders;
 
+/// What became of a send that was offered to [`Tracer::push_post`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pushed {
+    /// It is in the ring, and nobody waits for it.
+    Quietly,
+    /// It is in the ring; wake the printer and the attached readers.
+    ForReaders,
+    /// Nothing was done: the filter or `sync` needs a [`Record`].
+    Declined,
+}
+
 /// The trace of one adapter. No method waits or allocates, and any number of
 /// processors may call them at once.
 #[derive(Debug)]
@@ -185,12 +196,11 @@ impl Tracer {
     }
 
     /// [`Self::push`] for the usual send, a whole MAD, which goes straight from
-    /// DMA memory to the ring. Returns `None`, having done nothing, if the filter
-    /// or `sync` needs a [`Record`].
+    /// DMA memory to the ring.
     #[inline(always)]
-    pub fn push_post(&self, post: &Post<'_>, mad: &[AtomicU32; MAD_SIZE / 4]) -> Option<bool> {
+    pub fn push_post(&self, post: &Post<'_>, mad: &[AtomicU32; MAD_SIZE / 4]) -> Pushed {
         if self.filter.load(Relaxed) != 0 || post.origin.flags.prints_at_once() {
-            return None;
+            return Pushed::Declined;
         }
         let mut head = Head::posted(post);
         head.payload_len = MAD_SIZE as u16;
@@ -203,14 +213,21 @@ impl Tracer {
         let join = |[low, high]: &[AtomicU32; 2]| {
             u64::from(low.load(Relaxed)) | u64::from(high.load(Relaxed)) << 32
         };
-        self.ring.push(for_printer, |cell| {
-            let (head_place, rest) = cell.split_at(HEAD_WORDS);
-            let (wqe_place, mad_place) = rest.split_at(Record::MAX_WQE / 8);
-            store(head_place.iter().skip(1), head.into_iter().skip(1));
-            store(wqe_place, wqe.map(|bytes| u64::from_le_bytes(*bytes)));
-            store(mad_place, mad.as_chunks().0.iter().map(join));
-        });
-        Some(for_printer || self.readers() != 0)
+        self.ring.push(
+            for_printer,
+            #[inline(always)]
+            |cell| {
+                let (head_place, rest) = cell.split_at(HEAD_WORDS);
+                let (wqe_place, mad_place) = rest.split_at(Record::MAX_WQE / 8);
+                store(head_place.iter().skip(1), head.into_iter().skip(1));
+                store(wqe_place, wqe.map(|bytes| u64::from_le_bytes(*bytes)));
+                store(mad_place, mad.as_chunks().0.iter().map(join));
+            },
+        );
+        match for_printer || self.readers() != 0 {
+            true => Pushed::ForReaders,
+            false => Pushed::Quietly,
+        }
     }
 
     /// Adds what only the tracer knows, and returns whether the printer has use for the record.
@@ -299,6 +316,12 @@ impl Tracer {
     /// The number of records ever pushed, which is the last one's sequence number.
     pub fn recorded(&self) -> u64 {
         self.ring.next_sequence() - crate::ring::FIRST_SEQUENCE
+    }
+
+    /// The memory that the next record will take, for a prefetch.
+    #[inline]
+    pub fn next_cell(&self) -> Option<&[AtomicU64; RECORD_WORDS]> {
+        self.ring.next_cell()
     }
 
     /// The ring with its header, as [`crate::SavedRing`] reads it.

@@ -2,7 +2,7 @@
 
 use std::fmt::Arguments;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -248,7 +248,9 @@ impl Sink for Bare {
 
     /// What the driver does while its printer is at work or resting.
     fn recorded(&self, _has_readers: bool) {
-        fence(SeqCst);
+        // The driver pays this much while its printer is awake.
+        static IS_PRINTER_ASLEEP: AtomicBool = AtomicBool::new(false);
+        std::hint::black_box(IS_PRINTER_ASLEEP.load(SeqCst));
     }
 
     fn schedule(&self, work: Work) {

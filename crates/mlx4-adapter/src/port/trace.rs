@@ -9,7 +9,7 @@ use connectx::wqe::{GRH_BYTES, SendWqe};
 use ib_mad::service::Address;
 use ib_mad::{Direction, MAD_SIZE, Mad};
 use mlx4_hca::platform::Platform;
-use mlx4_trace::{Arrival, Failure, Origin, Post, Record, WorkRequest, text};
+use mlx4_trace::{Arrival, Failure, Origin, Post, Pushed, Record, WorkRequest, text};
 
 use super::link::Link;
 use crate::monitor::Monitor;
@@ -60,11 +60,18 @@ impl<P: Platform> Tap<'_, P> {
             wqe: wqe.padded(),
             wqe_len: wqe.length(),
         };
-        let whole = Some(payload.words).filter(|_| payload.length == MAD_SIZE);
-        match whole.and_then(|mad| self.monitor.tracer.push_post(&post, mad)) {
-            Some(true) => self.monitor.wake_readers(),
-            Some(false) => {}
-            None => self.record_any_send(&post, payload),
+        let pushed = match payload.length {
+            MAD_SIZE => self.monitor.tracer.push_post(&post, payload.words),
+            _ => Pushed::Declined,
+        };
+        match pushed {
+            Pushed::ForReaders => self.monitor.wake_readers(),
+            Pushed::Quietly => {}
+            Pushed::Declined => self.record_any_send(&post, payload),
+        }
+        // The ring is too large to stay in the cache, and a post would wait for its next cell.
+        if let Some(cell) = self.monitor.tracer.next_cell() {
+            kmdf::prefetch(cell);
         }
     }
 

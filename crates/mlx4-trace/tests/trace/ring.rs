@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use ib_mad::Mad;
-use mlx4_trace::{Direction, Filter, Post, Record, SavedRing, SavedRingError, StatFlags, Tracer};
+use mlx4_trace::{
+    Direction, Filter, Post, Pushed, Record, SavedRing, SavedRingError, StatFlags, Tracer,
+};
 use proptest::prelude::*;
 
 use crate::fixtures::*;
@@ -163,13 +165,20 @@ fn the_direct_path_makes_the_same_record_unless_it_must_decline() {
     let [direct, copied] = [(); 2].map(|()| Tracer::new(4).unwrap());
     for flags in [0x8, 0x2000, 0x3001] {
         let wake = copied.push(&mut sent(origin(flags, 9), GRH_WQE, &mad));
-        assert_eq!(direct.push_post(&post(flags), &words), Some(wake));
+        assert_eq!(
+            direct.push_post(&post(flags), &words),
+            if wake {
+                Pushed::ForReaders
+            } else {
+                Pushed::Quietly
+            }
+        );
     }
-    assert_eq!(direct.push_post(&post(0x1001), &words), None);
+    assert_eq!(direct.push_post(&post(0x1001), &words), Pushed::Declined);
     direct.set_filter(&Filter {
         port: Some(1),
         ..Filter::default()
     });
-    assert_eq!(direct.push_post(&post(0x1), &words), None);
+    assert_eq!(direct.push_post(&post(0x1), &words), Pushed::Declined);
     assert_eq!(save(&direct), save(&copied));
 }
