@@ -124,8 +124,7 @@ pub unsafe fn register<M: Miniport>(object: PDRIVER_OBJECT, path: PCUNICODE_STRI
     };
     check("NdisMRegisterMiniportDriver", status).inspect_err(|&error| {
         M::failed(driver, error);
-        // SAFETY: `enter` succeeded, and NDIS will not call `unload`.
-        unsafe { miniport::unload(&passive) };
+        miniport::abandon(&passive);
     })
 }
 

@@ -11,6 +11,7 @@ typedef unsigned short USHORT, WCHAR;
 
 #define STATUS_INVALID_PARAMETER ((NTSTATUS)0xC000000D)
 #define KMDF_1_31_FUNCTIONS 458
+#define WdfDriverInitNoDispatchOverride 2
 
 typedef struct {
     USHORT Length, MaximumLength;
@@ -31,15 +32,25 @@ typedef struct {
     void *Module;
 } WDF_BIND_INFO;
 
+typedef struct {
+    void *Driver;
+    ULONG DriverFlags, DriverTag;
+    char DriverName[32];
+    unsigned char DisplaceDriverUnload;
+} WDF_DRIVER_GLOBALS;
+
 __declspec(dllimport) NTSTATUS WdfVersionBind(DRIVER_OBJECT *, UNICODE_STRING *, WDF_BIND_INFO *,
-                                              void **);
+                                              WDF_DRIVER_GLOBALS **);
 __declspec(dllimport) NTSTATUS WdfVersionUnbind(UNICODE_STRING *, WDF_BIND_INFO *, void *);
 NTSTATUS DriverEntry(DRIVER_OBJECT *, UNICODE_STRING *);
 
 /* The framework sets the first two while binding; wdk-sys calls through them. */
 const void *WdfFunctions_01031;
-void *WdfDriverGlobals;
+WDF_DRIVER_GLOBALS *WdfDriverGlobals;
 ULONG WdfFunctionCount = KMDF_1_31_FUNCTIONS;
+
+/* What WdfDriverMiniportUnload calls. It is set only once DriverEntry has succeeded. */
+void (*WdfDriverMiniportUnloadOverride)(WDF_DRIVER_GLOBALS *, void *);
 
 /* Microsoft's C headers name these. The last two are read only by a driver that is newer than the
  * framework, which this stub never binds. */
@@ -68,6 +79,13 @@ static void FxStubDriverUnload(DRIVER_OBJECT *driver)
     WdfVersionUnbind(&ServicePath, &BindInfo, WdfDriverGlobals);
 }
 
+/* A miniport's unload routine is its port driver's. Unbinding deletes the framework's driver. */
+static void FxStubDriverMiniportUnload(WDF_DRIVER_GLOBALS *globals, void *driver)
+{
+    (void)driver;
+    WdfVersionUnbind(&ServicePath, &BindInfo, globals);
+}
+
 NTSTATUS FxDriverEntry(DRIVER_OBJECT *driver, UNICODE_STRING *path)
 {
     if (path->Length >= sizeof(PathBuffer))
@@ -83,10 +101,12 @@ NTSTATUS FxDriverEntry(DRIVER_OBJECT *driver, UNICODE_STRING *path)
     status = DriverEntry(driver, path);
     if (status < 0) {
         WdfVersionUnbind(&ServicePath, &BindInfo, WdfDriverGlobals);
-    } else if (driver->DriverUnload) {
+    } else if (WdfDriverGlobals->DisplaceDriverUnload) {
         /* WdfDriverCreate has put the framework's routine there. */
         FrameworkUnload = driver->DriverUnload;
         driver->DriverUnload = FxStubDriverUnload;
+    } else if (WdfDriverGlobals->DriverFlags & WdfDriverInitNoDispatchOverride) {
+        WdfDriverMiniportUnloadOverride = FxStubDriverMiniportUnload;
     }
     return status;
 }

@@ -1,21 +1,37 @@
 //! The framework in a miniport, whose port driver (such as NDIS) owns the devices and the requests.
+//!
+//! `wdk-sys` does not bind `wdfminiport.h`, so that header's two functions are spelled out here.
 
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, transmute};
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Acquire;
 
 use wdk_sys::_WDF_DRIVER_INIT_FLAGS::WdfDriverInitNoDispatchOverride;
+use wdk_sys::_WDFFUNCENUM::WdfDeviceMiniportCreateTableIndex;
 use wdk_sys::{
-    GUID, PCUNICODE_STRING, PDEVICE_OBJECT, PDRIVER_OBJECT, WDF_NO_OBJECT_ATTRIBUTES, WDFDEVICE,
+    GUID, NTSTATUS, PCUNICODE_STRING, PDEVICE_OBJECT, PDRIVER_OBJECT, PWDF_DRIVER_GLOBALS,
+    PWDF_OBJECT_ATTRIBUTES, STATUS_NOT_IMPLEMENTED, WDF_NO_OBJECT_ATTRIBUTES, WDFDEVICE, WDFDRIVER,
+    WDFFUNC, WdfDriverGlobals, WdfDriverMiniportUnloadOverride, WdfFunctions,
 };
 
 use super::driver::{self, HANDLE};
 use super::object::Handle;
 use crate::nt::image::{self, DriverObject};
 use crate::sync::Protection;
-use crate::{Passive, Result, irql};
+use crate::{Passive, Result, check, irql};
 
-/// Creates the framework's driver object. Unless that fails, [`unload`] must follow.
+type MiniportUnload = unsafe extern "C" fn(PWDF_DRIVER_GLOBALS, WDFDRIVER);
+type MiniportCreate = unsafe extern "C" fn(
+    PWDF_DRIVER_GLOBALS,
+    WDFDRIVER,
+    PWDF_OBJECT_ATTRIBUTES,
+    PDEVICE_OBJECT,
+    PDEVICE_OBJECT,
+    PDEVICE_OBJECT,
+    *mut WDFDEVICE,
+) -> NTSTATUS;
+
+/// Creates the framework's driver object. Unless that fails, [`unload`] or [`abandon`] must follow.
 ///
 /// # Safety
 /// `DriverEntry` calls it once, with its own arguments.
@@ -32,14 +48,28 @@ pub unsafe fn enter(
     unsafe { driver::create(object, registry_path, config) }.map(|()| DriverObject(object))
 }
 
-/// Waits until every thread, key and device is dropped, and deletes the driver object.
+/// Waits until every thread, key and device is dropped, for a `DriverEntry` that fails after
+/// [`enter`]. The entry stub then unbinds from the framework by itself.
+pub fn abandon(passive: &Passive) {
+    image::LOADED.close(passive);
+}
+
+/// Waits likewise, deletes the driver object and unbinds from the framework.
 ///
 /// # Safety
-/// It is called once after [`enter`], by the port driver's unload callback.
+/// It is called once after `DriverEntry` has succeeded, by the port driver's unload callback.
 pub unsafe fn unload(passive: &Passive) {
     image::LOADED.close(passive);
-    // SAFETY: `enter` stored the handle, and nothing else uses it any more.
-    unsafe { wdf!(WdfDriverMiniportUnload, HANDLE.load(Acquire).cast()) };
+    // The table's WdfDriverMiniportUnload would not unbind; only the entry stub's override does.
+    // SAFETY: the stub stored a function of this type there, and `enter` the handle, which nothing
+    // else uses any more.
+    unsafe {
+        if let Some(unload) =
+            transmute::<WDFFUNC, Option<MiniportUnload>>(WdfDriverMiniportUnloadOverride)
+        {
+            unload(WdfDriverGlobals, HANDLE.load(Acquire).cast());
+        }
+    }
 }
 
 /// The framework's view of a miniport's device.
@@ -58,10 +88,18 @@ impl Device {
     ) -> Result<Self> {
         let _image = image::hold("WdfDeviceMiniportCreate")?;
         let mut handle = null_mut();
+        // SAFETY: the hold keeps the driver bound. Every version's table has this entry, of this type.
+        let create = unsafe {
+            transmute::<WDFFUNC, Option<MiniportCreate>>(
+                WdfFunctions
+                    .add(WdfDeviceMiniportCreateTableIndex as usize)
+                    .read(),
+            )
+        };
         // SAFETY: the hold keeps the driver alive, and the caller the device objects.
-        unsafe {
-            try_wdf!(
-                WdfDeviceMiniportCreate,
+        let status = create.map_or(STATUS_NOT_IMPLEMENTED, |create| unsafe {
+            create(
+                WdfDriverGlobals,
                 HANDLE.load(Acquire).cast(),
                 WDF_NO_OBJECT_ATTRIBUTES,
                 function,
@@ -69,7 +107,8 @@ impl Device {
                 physical,
                 &raw mut handle,
             )
-        }?;
+        });
+        check("WdfDeviceMiniportCreate", status)?;
         Ok(Self {
             handle: Handle(handle),
             _image,

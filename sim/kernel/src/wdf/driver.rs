@@ -17,6 +17,7 @@ const BIND_FUNCTION_TABLE: u64 = 32;
 const COMPONENT: &str = "KmdfLibrary\0";
 // WDF_DRIVER_GLOBALS.
 const GLOBALS_SIZE: usize = 56;
+const DRIVER_FLAGS: u64 = 8;
 const DISPLACE_DRIVER_UNLOAD: u64 = 48;
 // WDF_DRIVER_CONFIG.
 const CONFIG_SIZE: usize = 32;
@@ -34,7 +35,6 @@ pub const FUNCTIONS: &[Function] = &[
         .wdf(116)
         .allocates(),
     blocking!("FxDriver::Unload", Irql::PASSIVE, unload).unexported(),
-    blocking!("WdfDriverMiniportUnload", Irql::PASSIVE, unload_miniport).wdf(201),
 ];
 
 pub struct Driver {
@@ -135,6 +135,10 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
     state.driver(service)?.handle = Some(handle);
     let globals = call.context.registers[cpu::RCX];
     memory::write_u64(globals, handle)?;
+    memory::write(
+        globals + DRIVER_FLAGS,
+        &config.u32(INIT_FLAGS).to_le_bytes(),
+    )?;
     if !is_miniport {
         memory::write(globals + DISPLACE_DRIVER_UNLOAD, &[1])?;
         memory::write_u64(
@@ -147,17 +151,7 @@ fn create(state: &mut State, call: &Call) -> Step<u64> {
 
 async fn unload(host: &Host, call: &Call<'_>) -> Step<u64> {
     let service = host.state().service_of_object(call.arg(0))?;
-    unload_service(host, service).await
-}
 
-async fn unload_miniport(host: &Host, call: &Call<'_>) -> Step<u64> {
-    let is_miniport = host.state().wdf.get::<Driver>(call.arg(0))?.is_miniport;
-    ensure!(is_miniport, Sequence, "the driver is no miniport");
-    let service = host.state().wdf_caller(call);
-    unload_service(host, service).await
-}
-
-async fn unload_service(host: &Host, service: usize) -> Step<u64> {
     let handle = host.state().driver(service)?.handle.unwrap_or_default();
     let callback = host.state().wdf.get::<Driver>(handle)?.unload;
     host.call_optional("EvtDriverUnload", callback, &[handle])

@@ -28,7 +28,6 @@ typedef enum _WDFFUNCENUM {
     WdfIoQueueRetrieveNextRequestTableIndex = 158,
     WdfIoQueueRetrieveRequestByFileObjectTableIndex = 159,
     WdfDeviceMiniportCreateTableIndex = 200,
-    WdfDriverMiniportUnloadTableIndex = 201,
     WdfObjectGetTypedContextWorkerTableIndex = 202,
     WdfObjectDeleteTableIndex = 208,
     WdfPdoInitAllocateTableIndex = 210,
@@ -102,11 +101,6 @@ typedef VOID (*PFN_WDFDEVICEINITSETPNPPOWEREVENTCALLBACKS)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDFDEVICE_INIT DeviceInit,
     PWDF_PNPPOWER_EVENT_CALLBACKS PnpPowerEventCallbacks);
 
-typedef NTSTATUS (*PFN_WDFDEVICEMINIPORTCREATE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver, PWDF_OBJECT_ATTRIBUTES Attributes,
-    PDEVICE_OBJECT DeviceObject, PDEVICE_OBJECT AttachedDeviceObject, PDEVICE_OBJECT Pdo,
-    WDFDEVICE *Device);
-
 typedef VOID (*PFN_WDFDEVICESETBUSINFORMATIONFORCHILDREN)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device, PPNP_BUS_INFORMATION BusInformation);
 
@@ -131,9 +125,6 @@ typedef NTSTATUS (*PFN_WDFDRIVERCREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PDRIVER_OBJECT DriverObject,
     PCUNICODE_STRING RegistryPath, PWDF_OBJECT_ATTRIBUTES DriverAttributes,
     PWDF_DRIVER_CONFIG DriverConfig, WDFDRIVER *Driver);
-
-typedef VOID (*PFN_WDFDRIVERMINIPORTUNLOAD)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver);
 
 typedef NTSTATUS (*PFN_WDFDRIVEROPENPARAMETERSREGISTRYKEY)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDRIVER Driver, ACCESS_MASK DesiredAccess,
