@@ -15,6 +15,14 @@ use mlx4_kernel::Image;
 
 pub use rig::Rig;
 
+/// The images under test.
+pub struct Drivers {
+    /// `mlx4_bus.sys`.
+    pub bus: Image,
+    /// `mlx4_ipoib.sys`, unless it and its traffic are left out.
+    pub ipoib: Option<Image>,
+}
+
 /// What to run, and for how long.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "devfund")]
@@ -43,9 +51,6 @@ pub struct Options {
     /// Grant a line interrupt instead of MSI-X
     #[arg(long)]
     pub intx: bool,
-    /// Leave out mlx4_ipoib.sys and its traffic
-    #[arg(long)]
-    pub bus_only: bool,
 }
 
 impl Default for Options {
@@ -59,7 +64,6 @@ impl Default for Options {
             mads: 10_000,
             card: Profile::default(),
             intx: false,
-            bus_only: false,
         }
     }
 }
@@ -152,8 +156,8 @@ pub const SCENARIOS: &[Scenario] = &[
 impl Scenario {
     /// Runs on a machine of its own, which must work afterwards and then unload without a leak.
     /// Returns what was done.
-    pub fn run(&self, image: &Image, options: &Options) -> Result<String> {
-        let mut rig = Rig::new(image, options, self.adapters)?;
+    pub fn run(&self, drivers: &Drivers, options: &Options) -> Result<String> {
+        let mut rig = Rig::new(drivers, options, self.adapters)?;
         let outcome = rig.revive().and_then(|()| {
             let summary = (self.body)(&mut rig, options)?;
             rig.finish().and(Ok(summary))
@@ -163,7 +167,7 @@ impl Scenario {
 }
 
 /// Runs the chosen scenarios and prints a row for each. Says whether all passed.
-pub fn run(image: &Image, options: &Options) -> Result<bool> {
+pub fn run(drivers: &Drivers, options: &Options) -> Result<bool> {
     let chosen = |scenario: &&Scenario| {
         options.scenarios.is_empty() || options.scenarios.iter().any(|name| name == scenario.name)
     };
@@ -178,7 +182,7 @@ pub fn run(image: &Image, options: &Options) -> Result<bool> {
         let Scenario {
             name, rehearses, ..
         } = scenario;
-        match scenario.run(image, options) {
+        match scenario.run(drivers, options) {
             Ok(summary) => writeln!(out, "PASS  {name:16} {rehearses:37} {summary}")?,
             Err(error) => {
                 all_passed = false;

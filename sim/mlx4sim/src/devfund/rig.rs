@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use mlx4_abi::ioctl::status::GetStatus;
 use mlx4_card::PortState;
-use mlx4_kernel::{DeviceState, Image, Kernel, Pending, PnpEvent, PowerEvent};
+use mlx4_kernel::{DeviceState, Kernel, Pending, PnpEvent, PowerEvent};
 
-use super::Options;
 use super::clients::{Poster, Reader, probe};
+use super::{Drivers, Options};
 use crate::ipoib_peer::Peer;
 use crate::{Adapter, Machine, SM_LID, g_stat, lock};
 
@@ -70,19 +70,18 @@ pub struct Rig {
 
 impl Rig {
     /// Boots the machine. [`revive`](Self::revive) starts its adapters.
-    pub fn new(image: &Image, options: &Options, adapters: usize) -> Result<Self> {
+    pub fn new(drivers: &Drivers, options: &Options, adapters: usize) -> Result<Self> {
         let builder = Machine::builder()
-            .image(image)
+            .image(&drivers.bus)
             .adapters(adapters)
             .seed(options.seed);
         let builder = builder
             .profile(options.card)
             .intx(options.intx)
             .set("StatFlags", ALL_TRACING);
-        let builder = if options.bus_only {
-            builder
-        } else {
-            builder.ipoib()
+        let builder = match &drivers.ipoib {
+            Some(image) => builder.ipoib_image(image),
+            None => builder,
         };
         // With no time to settle, each call returns in the middle of whatever else is going on.
         let machine = builder
@@ -98,7 +97,7 @@ impl Rig {
                 .adapters()
                 .iter()
                 .map(|adapter| Clients {
-                    peer: (!options.bus_only).then(|| Peer::new(adapter)),
+                    peer: drivers.ipoib.is_some().then(|| Peer::new(adapter)),
                     ..Clients::default()
                 })
                 .collect(),

@@ -4,12 +4,14 @@
 
 use std::{
     env,
-    io::{BufRead, BufReader, BufWriter, Write},
+    io::{self, BufRead, BufReader, BufWriter, Write},
     net::Shutdown,
     os::unix::net::UnixStream,
+    path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ib_capture::{Input, Reader};
 use mlx4_fabric::Fabric;
 use mlx4sim::Machine;
 use serde::{Deserialize, Serialize};
@@ -21,7 +23,7 @@ pub const PATH_VARIABLE: &str = "MLX4SIM_CONTROL";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+enum Request {
     Event(event::Options),
     Post,
 }
@@ -29,8 +31,24 @@ pub enum Request {
 /// A warning to pass on, or the cause of the failure.
 type Answer = Result<Option<String>, String>;
 
+pub fn ask_for_event(options: event::Options) -> Result<()> {
+    ask(&Request::Event(options), |_| Ok(()))
+}
+
+pub fn ask_to_post(file: &Path) -> Result<()> {
+    let name = || file.display().to_string();
+    let capture = match file.to_str() {
+        Some("-") => Input::new(io::stdin()).and_then(Reader::new),
+        _ => Reader::open(file),
+    };
+    let mut capture = capture.with_context(name)?;
+    ask(&Request::Post, |output| {
+        post::forward(&mut capture, output).with_context(name)
+    })
+}
+
 /// Sends a request, with whatever `write_body` adds, and waits until it has been carried out.
-pub fn ask(request: &Request, write_body: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+fn ask(request: &Request, write_body: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let path = env::var_os(PATH_VARIABLE)
         .context("this works only inside a run: mlx4sim run -- mlx4sim ...")?;
     let stream = UnixStream::connect(path).context("the run has ended")?;

@@ -47,7 +47,8 @@ impl Choice {
     /// The miniport of the same package.
     pub fn load_ipoib(&self) -> Result<Image> {
         if let Some(path) = self.path().map(|bus| bus.with_file_name("mlx4_ipoib.sys")) {
-            return Image::open(&path).with_context(|| format!("--tap needs {}", path.display()));
+            return Image::open(&path)
+                .with_context(|| format!("the miniport beside --driver, {}", path.display()));
         }
         if IPOIB_SYS.is_empty() {
             return Ok(mlx4sim::built_ipoib()?);

@@ -9,8 +9,6 @@ use mlx4_kernel::{DeviceState, PnpEvent, PowerEvent};
 use mlx4sim::{Adapter, Machine, registry::parse_number};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{self, Request};
-
 /// A longer jump would take minutes, since the driver's timers fire all the way.
 const LONGEST_ADVANCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -96,10 +94,6 @@ fn parse_seconds(text: &str) -> Result<Duration, String> {
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|&time| time <= LONGEST_ADVANCE)
         .ok_or_else(|| format!("expected 0 to {} seconds", LONGEST_ADVANCE.as_secs()))
-}
-
-pub fn ask(options: Options) -> Result<()> {
-    control::ask(&Request::Event(options), |_| Ok(()))
 }
 
 pub fn carry_out(machine: &Machine, fabric: &Fabric, options: &Options) -> Result<()> {

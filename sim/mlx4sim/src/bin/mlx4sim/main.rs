@@ -10,6 +10,7 @@ mod run;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use mlx4sim::devfund::{self, Drivers};
 use mlx4sim::note;
 
 /// An event or a post that did not happen.
@@ -44,24 +45,32 @@ enum Command {
         #[command(flatten)]
         driver: driver::Choice,
         #[command(flatten)]
-        options: mlx4sim::devfund::Options,
+        options: devfund::Options,
+        /// Leave out mlx4_ipoib.sys and its traffic
+        #[arg(long)]
+        bus_only: bool,
     },
 }
 
 fn main() -> ExitCode {
     let (outcome, on_error) = match Command::parse() {
         Command::Run(options) => (run::run(&options), BAD_INPUT),
-        Command::Post { file } => (post::ask(&file).map(|()| 0), FAILED),
-        Command::Devfund { driver, options } => {
-            let passed = driver
-                .load()
-                .and_then(|image| mlx4sim::devfund::run(&image, &options));
+        Command::Post { file } => (control::ask_to_post(&file).map(|()| 0), FAILED),
+        Command::Devfund {
+            driver,
+            options,
+            bus_only,
+        } => {
+            let passed = driver.load().and_then(|bus| {
+                let ipoib = (!bus_only).then(|| driver.load_ipoib()).transpose()?;
+                devfund::run(&Drivers { bus, ipoib }, &options)
+            });
             (
                 passed.map(|passed| if passed { 0 } else { RULE_BROKEN }),
                 BAD_INPUT,
             )
         }
-        Command::Event(options) => (event::ask(options).map(|()| 0), FAILED),
+        Command::Event(options) => (control::ask_for_event(options).map(|()| 0), FAILED),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         note(format_args!("{error:#}"));

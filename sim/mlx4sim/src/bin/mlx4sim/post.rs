@@ -1,24 +1,19 @@
 //! `mlx4sim post`: the nested program reads the capture, and the run plays the child driver.
 
 use std::{
-    io::{self, BufRead, Write},
-    path::Path,
+    io::{BufRead, Write},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use ib_capture::{Input, Link, Reader};
+use ib_capture::{Link, Reader};
 use ib_wire::UdHeader;
 use mlx4_abi::bus::{COMPLETION_SENT, SEND_IMMEDIATE, SEND_SIGNALED, SEND_SOLICITED, status};
 use mlx4_abi::mad::{Address, GlobalRoute, MAD_SIZE};
 use mlx4_kernel::{Kernel, Status};
 use mlx4sim::{Buffer, ChildDriver, Machine, Work};
 
-use crate::{
-    control::{self, Request},
-    event::find_adapter,
-    note,
-};
+use crate::{event::find_adapter, note};
 
 const PORT: u8 = 1;
 /// The most sends in one chain.
@@ -26,20 +21,8 @@ const CHAIN: usize = 32;
 /// By then the driver's watchdog has given up on a stalled queue.
 const COMPLETION_LIMIT: Duration = Duration::from_secs(60);
 
-pub fn ask(file: &Path) -> Result<()> {
-    let name = || file.display().to_string();
-    let capture = match file.to_str() {
-        Some("-") => Input::new(io::stdin()).and_then(Reader::new),
-        _ => Reader::open(file),
-    };
-    let mut capture = capture.with_context(name)?;
-    control::ask(&Request::Post, |output| {
-        forward(&mut capture, output).with_context(name)
-    })
-}
-
 /// Writes each MAD as a 16-bit length, its headers and its payload.
-fn forward(capture: &mut Reader<'_>, output: &mut dyn Write) -> Result<()> {
+pub fn forward(capture: &mut Reader<'_>, output: &mut dyn Write) -> Result<()> {
     let (mut mads, mut others) = (0, 0);
     loop {
         let packet = match capture.next_packet() {
