@@ -8,7 +8,8 @@ use crate::error::{Step, Violation, broken, ensure};
 use crate::functions::{self, Body, Call, Function, Target};
 use crate::host::{Host, State};
 use crate::image::Backtrace;
-use crate::memory::{self, Mapping, PAGE, Protection};
+use crate::mapping::{Mapping, PAGE, Protection};
+use crate::memory;
 use crate::timing::Cost;
 use crate::{Irql, Status};
 

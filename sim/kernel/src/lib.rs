@@ -18,6 +18,7 @@ mod faults;
 mod functions;
 mod host;
 mod image;
+mod mapping;
 mod memory;
 mod ndis;
 mod nt;

@@ -157,15 +157,11 @@ pub struct Handle {
 impl Handle {
     /// Sends a device-control request and waits for it, as [`Request::wait`] does.
     pub fn ioctl(&self, code: u32, input: &[u8], output_length: usize) -> Result<Completion> {
-        self.send(code, input, output_length, true).wait()
+        self.submit(code, input, output_length).wait()
     }
 
-    /// Queues a device-control request, as overlapped I/O.
+    /// Queues a device-control request, as overlapped I/O. With a real-time clock it starts at once.
     pub fn submit(&self, code: u32, input: &[u8], output_length: usize) -> Request {
-        self.send(code, input, output_length, false)
-    }
-
-    fn send(&self, code: u32, input: &[u8], output_length: usize, run: bool) -> Request {
         let request = Request {
             kernel: self.kernel.clone(),
             file: self.file,
@@ -188,7 +184,9 @@ impl Handle {
                 .state()
                 .spawn(async move |host| host.device_control(file, ioctl, ticket).await);
             // Running it here spares waking the pacer. `wait` reports a violation.
-            let _ = run.then(|| machine.run());
+            if self.kernel.runner.is_real_time() && machine.settle().is_err() {
+                request.ticket.outcome.get_or_init(|| None);
+            }
         });
         request
     }
@@ -232,9 +230,13 @@ impl Request {
         self.ticket.outcome.get().cloned().flatten()
     }
 
-    /// Runs the machine until it is idle, and returns the completion if there is one.
+    /// Returns the completion if there is one. With a manual clock it first runs the machine until
+    /// that is idle; with a real-time one the pacer does.
     pub fn poll(&self) -> Result<Option<Completion>> {
-        self.kernel.runner.with(Machine::settle)?;
+        let is_abandoned = matches!(self.ticket.outcome.get(), Some(None));
+        if is_abandoned || !self.kernel.runner.is_real_time() {
+            self.kernel.runner.with(Machine::settle)?;
+        }
         Ok(self.completion())
     }
 

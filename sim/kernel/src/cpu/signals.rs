@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::{Context, EXIT_PREEMPTED, label, mlx4_kernel_leave};
-use crate::memory::{Mapping, Protection};
+use crate::mapping::{Mapping, Protection};
 
 const TICK: c_int = libc::SIGVTALRM;
 const SIGNALS: [c_int; 6] = [

@@ -4,7 +4,8 @@ use super::Image;
 use crate::cpu::{self, FlowGuard};
 use crate::error::{Step, ensure};
 use crate::functions;
-use crate::memory::{self, Mapping, Protection};
+use crate::mapping::{Mapping, Protection};
+use crate::memory;
 
 /// An image in memory.
 pub struct Loaded {

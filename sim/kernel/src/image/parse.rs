@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, Import as Thunk, PeFile64};
 use object::{LittleEndian as LE, Object, pe};
 
-use crate::memory::{PAGE, Protection};
+use crate::mapping::{PAGE, Protection};
 
 const LARGEST_IMAGE: usize = 256 << 20;
 

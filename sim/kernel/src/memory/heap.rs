@@ -3,12 +3,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Mapping, PAGE, Protection};
 use crate::error::{Rule, Step, Violation, ensure};
 use crate::image::Backtrace;
+use crate::mapping::{Mapping, PAGE, Protection};
 
 const QUARANTINE: usize = 256;
+/// Mappings up to this long are used again, which spares system calls and page faults.
+const REUSED_BYTES: usize = 16 * PAGE;
+const SPARES: usize = 64;
 const SLACK: [u8; PAGE] = [0x6B; PAGE];
+static ZEROES: [u8; REUSED_BYTES] = [0; REUSED_BYTES];
 /// How much of the slack before a block is checked.
 const UNDERRUN: usize = 64;
 
@@ -73,8 +77,8 @@ impl Block {
 pub struct Heap {
     live: BTreeMap<u64, Block>,
     freed: VecDeque<Block>,
-    /// A one-page mapping that has left quarantine. Reusing it spares three system calls.
-    spare: Option<Mapping>,
+    /// The latest mappings to leave quarantine.
+    spares: VecDeque<Mapping>,
 }
 
 impl Heap {
@@ -91,7 +95,12 @@ impl Heap {
     /// Zeroed memory that starts `offset` bytes into a page.
     pub fn allocate_at(&mut self, purpose: Purpose, length: usize, offset: usize) -> u64 {
         let usable = (offset + length).next_multiple_of(PAGE);
-        let spare = self.spare.take_if(|_| usable == PAGE);
+        let fits = |spare: &Mapping| spare.length() == usable + PAGE;
+        let spare = self
+            .spares
+            .iter()
+            .position(fits)
+            .and_then(|index| self.spares.remove(index));
         let reused = spare.is_some();
         let mapping = spare.unwrap_or_else(|| Mapping::reserve(usable + PAGE));
         mapping.protect(0..usable, Protection::READ_WRITE);
@@ -106,7 +115,7 @@ impl Heap {
             purpose,
             origin: Backtrace::default(),
         };
-        let zeroes = reused.then(|| (address, &[0; PAGE][..length]));
+        let zeroes = reused.then(|| (address, &ZEROES[..length]));
         let slack = block
             .slack()
             .map(|(start, length)| (start, &SLACK[..length]));
@@ -177,18 +186,17 @@ impl Heap {
         block
             .mapping
             .protect(0..block.mapping.length(), Protection::NONE);
-        let is_small = |block: &Block| block.mapping.length() == 2 * PAGE;
+        let is_small = |block: &Block| block.mapping.length() <= REUSED_BYTES;
         if !is_small(&block) {
             block.mapping.discard();
         }
         let length = block.length;
         self.freed.push_back(block);
-        if self.freed.len() > QUARANTINE {
-            self.spare = self
-                .freed
-                .pop_front()
-                .filter(is_small)
-                .map(|block| block.mapping);
+        if self.freed.len() > QUARANTINE
+            && let Some(oldest) = self.freed.pop_front().filter(is_small)
+        {
+            self.spares.push_front(oldest.mapping);
+            self.spares.truncate(SPARES);
         }
         Ok(length)
     }

@@ -1,13 +1,12 @@
 //! The driver's memory. A bad pointer from the driver is a broken rule, not a crash of the host.
 
 mod heap;
-mod mapping;
 
 pub use heap::{Heap, Purpose};
-pub use mapping::{Mapping, PAGE, Protection};
 
 use crate::cpu;
 use crate::error::{Step, ensure};
+use crate::mapping::PAGE;
 
 pub fn read(address: u64, data: &mut [u8]) -> Step<()> {
     // SAFETY: the destination is ours to write.

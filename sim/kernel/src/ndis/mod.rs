@@ -148,6 +148,12 @@ impl State {
         miniport.ok_or_else(|| broken!(Handle, "the adapter has been halted"))
     }
 
+    /// Whether the protocol may call the adapter: it is neither halted nor asleep.
+    fn is_open(&self, slot: usize) -> bool {
+        let miniport = self.slots[slot].binding.miniport.as_ref();
+        miniport.is_some_and(|miniport| !miniport.is_closed)
+    }
+
     /// Checks a call that goes up to the protocol, which may call the miniport again from within.
     fn check_upcall(&mut self, call: &Call, says_dispatch: bool) -> Step<()> {
         let task = self.scheduler.task();

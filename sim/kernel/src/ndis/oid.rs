@@ -28,13 +28,8 @@ impl Host {
         oid: u64,
         data: &[u8],
     ) -> Step<Option<OidReply>> {
-        let is_open = |state: &mut State| {
-            state
-                .miniport(slot)
-                .is_ok_and(|miniport| !miniport.is_closed)
-        };
         self.wait_for_turn(slot).await;
-        if !is_open(&mut self.state()) {
+        if !self.state().is_open(slot) {
             return Ok(None);
         }
         self.request(slot, kind, oid, data).await.map(Some)

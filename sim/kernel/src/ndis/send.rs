@@ -9,7 +9,8 @@ use crate::Irql;
 use crate::error::{Step, broken, ensure};
 use crate::functions::{Call, Function, SUCCESS};
 use crate::host::{Host, State};
-use crate::memory::{self, PAGE, Purpose};
+use crate::mapping::PAGE;
+use crate::memory::{self, Purpose};
 
 /// Fills what lies around a frame's pieces, and the status until the miniport sets it.
 const POISON: u8 = 0xA5;
@@ -254,10 +255,7 @@ impl Host {
         let mut lists = Vec::new();
         let flags = {
             let mut state = self.state();
-            if !state
-                .miniport(slot)
-                .is_ok_and(|miniport| !miniport.is_closed)
-            {
+            if !state.is_open(slot) {
                 state.slots[slot].binding.counts.unsent += frames.len() as u64;
                 return Ok(());
             }
@@ -290,11 +288,7 @@ impl Host {
 
     /// Asks the miniport to give up every send that it has queued.
     pub async fn cancel_sends(&self, slot: usize) -> Step<()> {
-        if self
-            .state()
-            .miniport(slot)
-            .is_ok_and(|miniport| !miniport.is_closed)
-        {
+        if self.state().is_open(slot) {
             let handler = handler!("MiniportCancelSend", CancelSendHandler);
             self.call_handler(slot, handler, &[CANCEL_ID]).await?;
         }

@@ -6,7 +6,8 @@ use crate::error::{Step, broken, ensure};
 use crate::functions::{Call, Function, SUCCESS};
 use crate::host::State;
 use crate::image::Backtrace;
-use crate::memory::{self, Mapping, PAGE};
+use crate::mapping::{Mapping, PAGE};
+use crate::memory;
 use crate::pnp::resources::{self, CM_RESOURCE_TYPE_MEMORY};
 use crate::{Irql, pnp};
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::error::{Step, Violation, broken};
-use crate::memory::{self, PAGE};
+use crate::mapping::PAGE;
+use crate::memory;
 use crate::{Bus, DmaFault};
 
 const REMEMBERED_BUFFERS: usize = 1024;

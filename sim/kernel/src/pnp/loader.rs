@@ -3,7 +3,8 @@
 use crate::error::{Step, broken, ensure};
 use crate::host::{Host, State};
 use crate::image::Loaded;
-use crate::memory::{self, Mapping, Purpose};
+use crate::mapping::Mapping;
+use crate::memory::{self, Purpose};
 use crate::scheduler::Signal;
 use crate::wdf::Structure;
 use crate::{Image, Status};

@@ -6,7 +6,8 @@ use crate::error::{Step, broken, ensure};
 use crate::functions::{Call, Function, SUCCESS, address_of, status};
 use crate::host::State;
 use crate::image::Backtrace;
-use crate::memory::{self, PAGE, Purpose};
+use crate::mapping::PAGE;
+use crate::memory::{self, Purpose};
 use crate::{Irql, Status};
 
 // WDF_DMA_ENABLER_CONFIG.
