@@ -79,12 +79,14 @@ impl Sweep {
         })
     }
 
-    /// How many packets the debugger showed, and how many it said were lost.
+    /// How many records the debugger showed, and how many it said were lost.
     fn printed_and_lost(&self) -> Result<(u64, u64)> {
         let (mut printed, mut lost) = (0, 0);
         for line in fs::read_to_string(self.directory.path().join("debug.log"))?.lines() {
             match line.split(' ').collect::<Vec<_>>()[..] {
-                ["mlx4_bus[0]", "port", _, _, "send", ..] => printed += 1,
+                ["mlx4_bus[0]", "port", _, _, "send", ..] | ["mlx4_bus[0]", "event", ..] => {
+                    printed += 1
+                }
                 ["mlx4_bus[0]", "lost", count, "records"] => lost += count.parse::<u64>()?,
                 _ => {}
             }
@@ -103,9 +105,12 @@ fn debugger_rows(scratch: &Path) -> Result<Vec<Row>> {
     let serial = ["--debugger-baud", "115200"];
     let sweep = |flags| Sweep::run(&[&serial[..], &["--set", flags]].concat(), SWEEP, scratch);
     let (mut off, mut on) = (Vec::new(), Vec::new());
-    let (mut timeouts, mut sent, mut printed, mut lost) = (0, 0, 0, 0);
+    let (mut timeouts, mut sent, mut events, mut printed, mut lost) = (0, 0, 0, 0, 0);
     for _ in 0..ROUNDS {
-        off.push(sweep("StatFlags=0")?.seconds);
+        let untraced = sweep("StatFlags=0")?;
+        off.push(untraced.seconds);
+        // Port changes are records too, and the only ones at StatFlags 0.
+        events += untraced.printed_and_lost()?.0;
         let traced = sweep("StatFlags=0x7f")?;
         let counts = traced.printed_and_lost()?;
         on.push(traced.seconds);
@@ -124,12 +129,12 @@ fn debugger_rows(scratch: &Path) -> Result<Vec<Row>> {
             met: on <= 1.1 * off && timeouts == 0,
         },
         Row {
-            measure: format!("Packets of those {ROUNDS} sweeps"),
+            measure: format!("Records of those {ROUNDS} sweeps"),
             result: format!("{printed} printed + {lost} lost"),
-            baseline: format!("Sent: {sent}"),
-            ratio: times((printed + lost) as f64 / sent as f64),
+            baseline: format!("{sent} packets sent, {events} port changes"),
+            ratio: times((printed + lost) as f64 / (sent + events) as f64),
             target: "Equal",
-            met: printed + lost == sent,
+            met: printed + lost == sent + events,
         },
     ])
 }
