@@ -1,8 +1,8 @@
 //! The command line.
 
 use clap::{Parser, Subcommand};
-use ib_mad::Keys;
 
+use crate::options::Global;
 use crate::{
     capture, counters, decode, dump, fabric, filter, flags, perf, port, route, sa, smp, trace,
 };
@@ -25,34 +25,6 @@ pub struct Cli {
     pub global: Global,
     #[command(subcommand)]
     pub command: Command,
-}
-
-/// The options of every command.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Common options")]
-pub struct Global {
-    /// Only this adapter, as `status` numbers them
-    #[arg(long, short, global = true, value_name = "N")]
-    pub adapter: Option<u32>,
-    /// Only this port
-    #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
-    pub port: Option<u8>,
-    /// Print JSON, whose keys are stable
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Show M_Key, SM_Key and the other management keys, which are otherwise masked
-    #[arg(long, global = true)]
-    pub show_keys: bool,
-}
-
-impl Global {
-    pub fn keys(&self) -> Keys {
-        if self.show_keys {
-            Keys::Shown
-        } else {
-            Keys::Masked
-        }
-    }
 }
 
 #[derive(Subcommand)]
@@ -101,11 +73,6 @@ Examples:
   source <(mlx4ctl completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
-
-/// A wrong command line that the parser cannot see; like those that it can, it exits with 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Usage(pub String);
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use ib_mad::{class, names};
 use mlx4_trace::Filter;
 use serde_json::json;
 
-use crate::cli::{Global, Usage};
+use crate::options::{Global, Usage};
 use crate::table::{Cell, Table};
 use crate::{device, number, output};
 

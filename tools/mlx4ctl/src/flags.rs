@@ -5,7 +5,7 @@ use mlx4_abi::ioctl::trace::SetFlags;
 use mlx4_trace::StatFlags;
 use serde_json::json;
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::table::{Cell, Table};
 use crate::{device, output};
 

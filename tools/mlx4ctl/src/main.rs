@@ -14,6 +14,7 @@ mod flags;
 mod notes;
 mod number;
 mod objects;
+mod options;
 mod output;
 mod perf;
 mod port;
@@ -34,7 +35,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use cli::{Cli, Command, Usage};
+use cli::{Cli, Command};
+use options::Usage;
 use table::BAD;
 
 fn main() -> ExitCode {

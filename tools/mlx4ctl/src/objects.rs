@@ -4,8 +4,8 @@ use anyhow::Result;
 use mlx4_abi::ioctl::objects::{GetObjects, Object};
 use serde_json::{Value, json};
 
-use crate::cli::Global;
 use crate::device::{self, Device};
+use crate::options::Global;
 use crate::output;
 use crate::table::{BAD, Cell, GOOD, Table};
 

@@ -1,10 +1,11 @@
 //! Standard output and standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use safe_file::NewFile;
 use serde::Serialize;
 
 use crate::table::WARNING;
@@ -23,6 +24,32 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 /// Whether `path` stands for standard output.
 pub fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
+}
+
+/// A file that replaces an old one only once it is whole, or standard output for `-`.
+pub struct Destination<'a>(&'a Path, Option<NewFile>);
+
+impl<'a> Destination<'a> {
+    pub fn create(path: &'a Path) -> Result<Self> {
+        let file = (!is_stdout(path))
+            .then(|| NewFile::create(path))
+            .transpose();
+        Ok(Self(
+            path,
+            file.with_context(|| format!("cannot create {}", path.display()))?,
+        ))
+    }
+
+    pub fn write(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let written = match self.1 {
+            Some(mut file) => write(&mut file).and_then(|()| file.commit()),
+            None => {
+                let mut out = BufWriter::new(io::stdout().lock());
+                write(&mut out).and_then(|()| out.flush())
+            }
+        };
+        written.with_context(|| format!("cannot write {}", self.0.display()))
+    }
 }
 
 /// A field of the driver's that is padded with zeros, made safe to print.

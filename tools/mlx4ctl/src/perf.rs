@@ -10,7 +10,7 @@ use ib_diag::{Failure, Session, Target};
 use mlx4_abi::counters::LinkCounter::{self, RcvBytes, RcvPackets, XmitBytes, XmitPackets};
 use serde_json::{Value, json};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::remote::{self, Connection, MKey, Timing};
 use crate::table::{Cell, Table, WARNING};
 use crate::watch::Watch;

@@ -9,7 +9,7 @@ use ib_diag::route::Tracer;
 use ib_mad::PortInfo;
 use serde_json::json;
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::remote::{self, Connection, MKey, Timing};
 use crate::{number, output};
 

@@ -11,7 +11,7 @@ use ib_wire::{Lid, PkeyIndex, ServiceLevel};
 use mlx4_abi::ioctl::status::Port;
 use mlx4_client::{Device, Event};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::progress::Bar;
 use crate::{device, number};
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use ib_diag::route::{Hop, Tracer};
 use serde_json::json;
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::output;
 use crate::remote::{self, Connection, MKey, Timing};
 use crate::table::{Cell, Table};

@@ -7,7 +7,7 @@ use ib_diag::{Failure, Request};
 use ib_mad::sa::{self, Component};
 use ib_mad::{Field, Keys, MAD_SIZE, Mad, Part, attribute, class, method, names};
 
-use crate::cli::{Global, Usage};
+use crate::options::{Global, Usage};
 use crate::remote::{Connection, Timing};
 use crate::table::{Cell, HEADING, Table};
 use crate::{decode, number, output};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ib_diag::{Request, Target};
 use ib_mad::{Mad, Part, attribute, class, names};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::remote::{self, Connection, MKey, Timing};
 use crate::table::HEADING;
 use crate::{decode, number, output};

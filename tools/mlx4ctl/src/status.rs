@@ -12,8 +12,8 @@ use mlx4_trace::StatFlags;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Global;
 use crate::device::{self, Device};
+use crate::options::Global;
 use crate::table::{BAD, Cell, GOOD, Table, WARNING};
 use crate::{number, objects, output};
 

@@ -12,7 +12,7 @@ use ib_mad::exchange::{Exchange, Outcome};
 use mlx4_trace::{Exchanges, Heading, Kind, Observed, Record, Request, StatFlags, text};
 use serde_json::{Map, Value, json};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::records::{EXCHANGES, Event, Selection, Source};
 use crate::table::{BAD, HEADING, WARNING};
 use crate::{decode, output, stop};

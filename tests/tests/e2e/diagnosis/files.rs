@@ -53,7 +53,8 @@ fn a_topology_that_windows_has_saved_compares_like_a_clean_one() {
         { printf '\357\273\277'; cat crlf.net; } >notepad.net
         { printf '\377\376'; iconv -t UTF-16LE crlf.net; } >powershell.net
         for name in clean crlf notepad powershell; do mlx4ctl fabric --json --compare $name.net >$name || true; done
-        mlx4ctl fabric --json --compare - <clean.net >piped || true"#,
+        mlx4ctl fabric --json --compare - <clean.net >piped || true
+        mlx4ctl fabric --compare - --svg - <clean.net >map.svg 2>report || true"#,
     );
     assert_eq!(
         codes(&outcome.json("clean")),
@@ -62,6 +63,8 @@ fn a_topology_that_windows_has_saved_compares_like_a_clean_one() {
     for name in ["crlf", "notepad", "powershell", "piped"] {
         assert_eq!(outcome.read(name), outcome.read("clean"), "{name}");
     }
+    assert!(outcome.read("map.svg").trim_end().ends_with("</svg>"));
+    assert!(outcome.read("report").contains("host4"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use mlx4_abi::ioctl::status::Port;
 use mlx4_client::Driver;
 
 use super::{Files, Recorder};
-use crate::cli::{Global, Usage};
+use crate::options::{Global, Usage};
 use crate::records::{Selection, Source};
 
 /// The driver's filter holds for every reader, so one capture must not change it.

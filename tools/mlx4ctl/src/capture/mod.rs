@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use crate::cli::{Global, Usage};
+use crate::options::{Global, Usage};
 use crate::records::{Selection, Source};
 use crate::{output, stop};
 use files::Files;

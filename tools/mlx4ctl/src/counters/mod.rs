@@ -13,8 +13,8 @@ use mlx4_abi::ioctl::Error;
 use mlx4_abi::ioctl::counters::{GetCounters, PortCounters};
 use mlx4_abi::ioctl::status::Port;
 
-use crate::cli::{Global, Usage};
 use crate::device::{self, Device};
+use crate::options::{Global, Usage};
 use crate::output;
 use crate::status::AdapterView;
 use crate::watch::Watch;

@@ -24,7 +24,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::stop;
 pub use json::{add_transfer, event_json};
 use listing::Listing;

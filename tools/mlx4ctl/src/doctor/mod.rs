@@ -14,9 +14,9 @@ use mlx4_client::Driver;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Global;
 use crate::device::{self, Device};
 use crate::finding::Severity::{self, Note, Problem};
+use crate::options::Global;
 use crate::{finding, output};
 
 #[derive(Debug, Serialize)]

@@ -12,8 +12,8 @@ use mlx4_abi::ioctl::dump::Dump;
 use mlx4_abi::ioctl::status::{Port, Status};
 use serde_json::{Map, Value, json};
 
-use crate::cli::{Global, Usage};
 use crate::device::{self, Device};
+use crate::options::{Global, Usage};
 use crate::table::{Cell, Table};
 use crate::{number, output};
 

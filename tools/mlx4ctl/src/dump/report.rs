@@ -3,26 +3,25 @@
 //! A report matters most when the card is ill, so a part that fails holds its error, and the
 //! rest is written all the same.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use connectx::dump::Kind;
 use ib_mad::Keys;
 use mlx4_abi::ioctl::dump::Dump;
 use mlx4_abi::ioctl::objects::Object as Listed;
 use mlx4_abi::ioctl::status::Port;
 use mlx4_abi::ioctl::trace::{Attach, Record};
-use safe_file::NewFile;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use zerocopy::IntoBytes;
 
 use super::{Object, own_object};
-use crate::cli::Global;
 use crate::counters::{self, Sample};
 use crate::device::{self, Device};
+use crate::options::Global;
 use crate::records::{self, Ring};
 use crate::status::AdapterView;
 use crate::{objects, output, trace};
@@ -91,18 +90,13 @@ pub fn write(path: Option<&Path>, global: &Global) -> Result<()> {
         }
         None => PathBuf::from("-"),
     };
-    let write = |out: &mut dyn Write| {
+    output::Destination::create(&path)?.write(|out| {
         serde_json::to_writer_pretty(&mut *out, &report)?;
-        writeln!(out).and_then(|()| out.flush())
-    };
-    if output::is_stdout(&path) {
-        return Ok(write(&mut BufWriter::new(io::stdout().lock()))?);
+        writeln!(out)
+    })?;
+    if !output::is_stdout(&path) {
+        output::inform(format_args!("Wrote {}.", path.display()));
     }
-    let mut file =
-        NewFile::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
-    let written = write(&mut file).and_then(|()| file.commit());
-    written.with_context(|| format!("cannot write {}", path.display()))?;
-    output::inform(format_args!("Wrote {}.", path.display()));
     Ok(())
 }
 

@@ -3,17 +3,16 @@
 mod json;
 mod text;
 
-use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ib_diag::{End, Session, Severity};
 use ib_topology::Topology;
-use safe_file::NewFile;
 
-use crate::cli::{Global, Usage};
+use crate::options::{Global, Usage};
+use crate::output::Destination;
 use crate::remote::{self, Connection, Timing};
 use crate::{number, output};
 
@@ -62,19 +61,24 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
         ));
     }
     let resolved = |path: &Option<PathBuf>| {
-        let path = path.as_deref()?;
+        let path = path.as_deref().filter(|path| !output::is_stdout(path))?;
         path.canonicalize()
             .or_else(|_| std::path::absolute(path))
             .ok()
     };
     let svg = resolved(&args.svg);
-    if svg.is_some() && [&args.topology, &args.compare].map(resolved).contains(&svg) {
+    let shares_file = svg.is_some() && [&args.topology, &args.compare].map(resolved).contains(&svg);
+    if shares_file || to_stdout == [true; 2] {
         bail!(Usage("--svg needs a file of its own".into()));
     }
     // A bad file should be known before a long walk.
     let saved = args.compare.as_deref().map(load).transpose()?;
-    let topology_file = args.topology.as_deref().map(Output::create).transpose()?;
-    let svg_file = args.svg.as_deref().map(Output::create).transpose()?;
+    let topology_file = args
+        .topology
+        .as_deref()
+        .map(Destination::create)
+        .transpose()?;
+    let svg_file = args.svg.as_deref().map(Destination::create).transpose()?;
 
     let mut connection = Connection::for_reading(global, args.timing)?.with_progress_bar();
     let mut session = Session::new(&mut connection, args.outstanding.into());
@@ -103,10 +107,10 @@ pub fn run(args: &Args, global: &Global) -> Result<()> {
 
     // The files come first: a reader of the report may leave early.
     if let Some(file) = svg_file {
-        file.write(ib_diag::map::svg(&fabric, &findings))?;
+        file.write(|out| write!(out, "{}", ib_diag::map::svg(&fabric, &findings)))?;
     }
     match topology_file {
-        Some(file) if has_links => file.write(fabric.topology())?,
+        Some(file) if has_links => file.write(|out| write!(out, "{}", fabric.topology()))?,
         Some(_) => output::warn("no other node was reached, so the topology is not saved"),
         None => {}
     }
@@ -142,28 +146,4 @@ fn load(path: &Path) -> Result<Topology> {
         Ok(Topology::parse(&bytes)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// A file that replaces an old one only once it is whole, or standard output.
-struct Output<'a>(&'a Path, Option<NewFile>);
-
-impl<'a> Output<'a> {
-    fn create(path: &'a Path) -> Result<Self> {
-        let file = (!output::is_stdout(path)).then(|| NewFile::create(path));
-        let file = file
-            .transpose()
-            .with_context(|| format!("cannot create {}", path.display()))?;
-        Ok(Self(path, file))
-    }
-
-    fn write(self, contents: impl Display) -> Result<()> {
-        let written = match self.1 {
-            Some(mut file) => write!(file, "{contents}").and_then(|()| file.commit()),
-            None => {
-                let mut out = BufWriter::new(io::stdout());
-                write!(out, "{contents}").and_then(|()| out.flush())
-            }
-        };
-        written.with_context(|| format!("cannot write {}", self.0.display()))
-    }
 }

@@ -17,7 +17,7 @@ use mlx4_abi::ioctl::status::{Port, Status};
 use mlx4_abi::ioctl::trace::Attach;
 use mlx4_trace::{Exchanges, Filter};
 
-use crate::cli::Global;
+use crate::options::Global;
 use crate::{device, filter, output, stop};
 use child::Child;
 use ring::Delivery;
