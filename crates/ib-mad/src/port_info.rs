@@ -178,13 +178,17 @@ impl PortInfo {
         }
     }
 
-    /// The name of the active speed, such as "QDR". FDR10, which is Mellanox's own, reads as QDR.
-    pub fn speed_name(&self) -> Option<&'static str> {
-        let extended = match self.capability_mask() & capability::EXTENDED_SPEEDS {
+    /// LinkSpeedExtActive, or 0 on a port whose capabilities say that the field means nothing.
+    pub fn extended_speed(&self) -> u8 {
+        match self.capability_mask() & capability::EXTENDED_SPEEDS {
             0 => 0,
             _ => self.link_speed_ext_active(),
-        };
-        match (extended, self.link_speed_active()) {
+        }
+    }
+
+    /// The name of the active speed, such as "QDR". FDR10, which is Mellanox's own, reads as QDR.
+    pub fn speed_name(&self) -> Option<&'static str> {
+        match (self.extended_speed(), self.link_speed_active()) {
             (0, 1) => Some("SDR"),
             (0, 2) => Some("DDR"),
             (0, 4) => Some("QDR"),

@@ -140,7 +140,7 @@ impl Link {
         status.physical_state = info.physical_state().0;
         status.width = info.link_width_active();
         status.speed = info.link_speed_active();
-        status.extended_speed = info.link_speed_ext_active();
+        status.extended_speed = info.extended_speed();
         status.mtu = info.neighbor_mtu();
         status.capability_mask = info.capability_mask();
         update(&mut status.state, info.state().0, PortEvents::STATE)

@@ -119,7 +119,7 @@ impl Handle {
                 sm_sl: info.sm_sl(),
                 width: info.link_width_active(),
                 speed: info.link_speed_active(),
-                extended_speed: info.link_speed_ext_active(),
+                extended_speed: info.extended_speed(),
                 mtu: info.neighbor_mtu(),
                 capability_mask: info.capability_mask(),
                 gid_prefix: info.gid_prefix(),
