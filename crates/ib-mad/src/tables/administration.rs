@@ -1,7 +1,8 @@
 //! Subnet administration (SA). Most records are an identifier followed by an SMP attribute.
 
-use super::common::{self, MTUS, RATES};
+use super::common::{self, RATES};
 use super::headers::{SA_ATTRIBUTE_OFFSET, SA_COMPONENT_MASK};
+use super::port_info::MTUS;
 use super::{port_info, subnet};
 use crate::schema::{
     Class, Fields, Names, attribute, bytes, components, dec, flags, gid, hex, key, named, record,

@@ -3,14 +3,6 @@
 use super::notice;
 use crate::schema::{Attribute, Fields, Names, attribute, dec, gid, hex, named};
 
-pub(super) const MTUS: Names = &[
-    (1, "256"),
-    (2, "512"),
-    (3, "1024"),
-    (4, "2048"),
-    (5, "4096"),
-];
-
 pub(super) const RATES: Names = &[
     (2, "2.5 Gb/s"),
     (3, "10 Gb/s"),

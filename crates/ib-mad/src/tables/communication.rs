@@ -1,6 +1,7 @@
 //! Communication management (CM).
 
-use super::common::{self, MTUS, RATES};
+use super::common::{self, RATES};
+use super::port_info::MTUS;
 use crate::attribute;
 use crate::schema::{Class, FieldSpec, Fields, Names, attribute, bytes, dec, gid, hex, named};
 

@@ -1,6 +1,5 @@
 //! PortInfo, the largest attribute of subnet management.
 
-use super::common::MTUS;
 use crate::schema::{Fields, Names, dec, flags, hex, key, named};
 
 pub(crate) const PORT_STATES: Names = &[
@@ -56,6 +55,14 @@ pub(super) const CAPABILITIES: &[&str] = &[
     "McastPKey",
     "McastTop",
     "Hierarchy",
+];
+
+pub(super) const MTUS: Names = &[
+    (1, "256"),
+    (2, "512"),
+    (3, "1024"),
+    (4, "2048"),
+    (5, "4096"),
 ];
 
 const WIDTHS: &[&str] = &["1x", "4x", "8x", "12x", "2x"];

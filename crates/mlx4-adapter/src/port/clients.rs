@@ -4,12 +4,12 @@ use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
+use connectx::entry::Syndrome;
 use connectx::number::SpecialQp;
 use ib_mad::service::Owner;
 use mlx4_abi::bus::{COMPLETION_CANCELLED, COMPLETION_FAILED, COMPLETION_SENT, Completion};
 use mlx4_abi::mad::PortEvents;
 
-use super::queues::SendEnd;
 use crate::error::Error;
 
 const MAX_CLIENTS: u32 = 32;
@@ -18,6 +18,15 @@ const SEND_DEPTH: usize = 256;
 
 /// Tells an owner that it has something to fetch. It runs under a spin lock, and must only signal.
 pub type Wake = Box<dyn Fn() + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SendEnd {
+    Sent,
+    /// The card refused it, or flushed it after refusing another.
+    Failed(Syndrome),
+    /// The queue was stopped first: power-down, a failed card or a stalled queue.
+    Cancelled,
+}
 
 /// A client's place in the table, under a count that tells it from earlier holders of that place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,8 @@ use ib_wire::{GlobalRoute, Grh, Lid, PkeyIndex, Qpn};
 use mlx4_abi::counters::{MadCounter, QueueCounter};
 use mlx4_hca::platform::Platform;
 
-use super::queues::{CQ_SIZE, Failure, SendEnd};
+use super::clients::SendEnd;
+use super::queues::{CQ_SIZE, Failure};
 use super::state::{AGENT_DEPTH, AgentJob, Port, Task};
 use super::trace::{Received, Tap};
 use crate::monitor::Work;

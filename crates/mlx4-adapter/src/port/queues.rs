@@ -45,15 +45,6 @@ pub struct PendingSend {
     pub mad: Option<(u64, Lid)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SendEnd {
-    Sent,
-    /// The card refused it, or flushed it after refusing another.
-    Failed(Syndrome),
-    /// The queue was stopped first: power-down, a failed card or a stalled queue.
-    Cancelled,
-}
-
 /// The first error completion since the QP last worked.
 #[derive(Clone, Copy)]
 pub struct Failure {

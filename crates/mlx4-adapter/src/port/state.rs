@@ -15,9 +15,9 @@ use mlx4_hca::{Arc, Release};
 use mlx4_trace::{Changed, Event};
 
 use super::buffers::{Buffers, SendCounts};
-use super::clients::{ClientId, Clients};
+use super::clients::{ClientId, Clients, SendEnd};
 use super::link::Link;
-use super::queues::{MadQueue, PendingSend, Queues, SendEnd, Sender, Traffic};
+use super::queues::{MadQueue, PendingSend, Queues, Sender, Traffic};
 use super::trace::Received;
 use super::unanswered::Unanswered;
 use crate::error::Error;

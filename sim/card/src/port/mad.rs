@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::sma::SL_TO_VL;
 use crate::{
     Card, Command, Host,
     be::{get16, get32, put16},
@@ -18,6 +17,8 @@ const GET: u8 = 0x01;
 const SET: u8 = 0x02;
 pub const TRAP_REPRESS: u8 = 0x07;
 const GET_RESPONSE: u8 = 0x81;
+
+pub const SL_TO_VL: u16 = 0x0017;
 
 const BAD_VERSION: u16 = 0x0004;
 pub const UNSUPPORTED: u16 = 0x000c;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Change, PKEYS, Port,
     info::offset,
-    mad::{Answer, BAD_VALUE, DIRECTED, PERFORMANCE, Request, SUBNET, UNSUPPORTED},
+    mad::{Answer, BAD_VALUE, DIRECTED, PERFORMANCE, Request, SL_TO_VL, SUBNET, UNSUPPORTED},
 };
 use crate::{
     Card, PortState,
@@ -20,7 +20,6 @@ const NODE_INFO: u16 = 0x0011;
 const GUID_INFO: u16 = 0x0014;
 const PORT_INFO: u16 = 0x0015;
 const PKEY_TABLE: u16 = 0x0016;
-pub const SL_TO_VL: u16 = 0x0017;
 const VL_ARBITRATION: u16 = 0x0018;
 /// Mellanox's own, which managers ask a ConnectX-3 for.
 const EXTENDED_PORT_INFO: u16 = 0xff90;

@@ -1,12 +1,13 @@
 //! QPs, special and UD: their numbers, contexts and creation.
 
-use super::{find, multicast::QPN_MASK, transition::require_pkey_index};
+use super::{find, multicast::QPN_MASK};
 use crate::{
     Card, Host,
     be::{field, get32, get64, put16, put32},
     command::limits,
     dma::{self, Buffer, span},
     icm::Kind,
+    port::PKEYS,
     rule::Checked,
 };
 
@@ -319,4 +320,10 @@ impl Card {
         let qp = self.chip.queues.qps.get_mut(&number);
         qp.ok_or_else(|| violation!(QpState, "QP {number:#x} is in the reset state"))
     }
+}
+
+pub fn require_pkey_index(context: &[u8]) -> Checked {
+    let index = context[PKEY_INDEX];
+    require!(usize::from(index) < PKEYS, QpContext, "P_Key index {index}");
+    Ok(())
 }

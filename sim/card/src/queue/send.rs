@@ -3,7 +3,7 @@
 use super::{
     cq::{error_completion, send_completion, syndrome},
     qp::{PREFETCH, Qp, State},
-    wqe::Wqe,
+    wqe::{PIECE, Wqe},
 };
 use crate::{
     Activity, Card, Fate, Host, Packet, Rule, Violation, dma,
@@ -12,8 +12,6 @@ use crate::{
 };
 
 const STAMP: u32 = 0xffff_ffff;
-/// The card reads a ring in pieces of this many bytes.
-pub const PIECE: u32 = 64;
 
 impl Qp {
     fn is_posted(&self, host: &mut dyn Host, count: u32) -> Checked<bool> {

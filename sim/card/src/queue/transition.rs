@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{
     eq::event,
-    qp::{MESSAGE_LIMITS, PKEY_INDEX, QKEY, SEND_PSN, State},
+    qp::{MESSAGE_LIMITS, PKEY_INDEX, QKEY, SEND_PSN, State, require_pkey_index},
 };
-use crate::{Card, Host, Opcode, be::get32, port::PKEYS, rule::Checked};
+use crate::{Card, Host, Opcode, be::get32, rule::Checked};
 
 const SEND_QUEUE_DRAINED: u8 = 0x03;
 const QP_CATASTROPHE: u8 = 0x05;
@@ -163,10 +163,4 @@ impl Card {
             .into_iter()
             .try_for_each(|number| self.flush_receives(host, number))
     }
-}
-
-pub fn require_pkey_index(context: &[u8]) -> Checked {
-    let index = context[PKEY_INDEX];
-    require!(usize::from(index) < PKEYS, QpContext, "P_Key index {index}");
-    Ok(())
 }

@@ -3,7 +3,6 @@
 use super::{
     qp::Qp,
     region::{Access, Segment},
-    send::PIECE,
 };
 use crate::{
     Card, Host,
@@ -14,6 +13,8 @@ use crate::{
     wire::{self, Datagram, ICRC, LRH},
 };
 
+/// The card reads a ring in pieces of this many bytes.
+pub const PIECE: u32 = 64;
 const OPCODE_SEND: u32 = 0x0a;
 const INLINE: u32 = 1 << 31;
 const VL15: u32 = 1 << 17;
