@@ -25,9 +25,9 @@ pub struct Driver {
 
 impl Driver {
     /// What to do about [`Error::NoDriver`].
-    pub const NO_DRIVER_ADVICE: &str = "Run mlx4ctl inside `mlx4sim run -- COMMAND`. If it is, the debug log says why the adapter did not start.";
+    pub const NO_DRIVER_ADVICE: &str = "Run the program inside `mlx4sim run -- COMMAND`. If it is, the debug log says why the adapter did not start.";
     /// What to do about `ACCESS_DENIED`.
-    pub const ELEVATION_ADVICE: &str = "Run mlx4ctl as the user who started mlx4sim.";
+    pub const ELEVATION_ADVICE: &str = "Run the program as the user who started mlx4sim.";
 
     /// The driver of the simulator that `MLX4SIM_SOCKET` names.
     pub fn new() -> Result<Self> {

@@ -51,7 +51,7 @@ impl Driver {
         In Device Manager, check that the adapter's driver is this one and not Windows' own mlx4_bus.";
     /// What to do about `ACCESS_DENIED`.
     pub const ELEVATION_ADVICE: &str =
-        "Run mlx4ctl from an elevated prompt (Run as administrator).";
+        "Run the program from an elevated prompt (Run as administrator).";
 
     /// The driver on this machine.
     pub fn new() -> Result<Self> {

@@ -90,6 +90,17 @@ fn a_child_receives_what_it_registered_for_and_is_called_back() -> Result<()> {
         status::SUCCESS
     );
     assert_eq!(arrive(&request), 0);
+
+    // An agent that has gone takes nothing, and leaves its methods to the next.
+    while bench.child.next_received()?.is_some() {}
+    bench.child.unregister_agent(agent)?;
+    assert_eq!(
+        refusal(bench.child.unregister_agent(agent)),
+        status::INVALID
+    );
+    arrive(&request);
+    assert_eq!(bench.child.next_received()?, None);
+    bench.child.register_agent(&wanted)?;
     bench.finish()
 }
 

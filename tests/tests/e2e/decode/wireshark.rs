@@ -227,7 +227,11 @@ pub fn compare(file: &Path) -> BTreeSet<String> {
                 Some((ours, theirs)) => format!("ours {ours:?}, tshark's {theirs:?}"),
                 // We leave out an empty query, an inactive RMPP header, and what a mask does not select.
                 None if is_undecoded || name.starts_with("rmpp.") => continue,
-                None if ours.get("components").is_some() => continue,
+                None if ours.get("components").is_some()
+                    && number(&ours["header"]["ComponentMask"]) != u64::MAX =>
+                {
+                    continue;
+                }
                 None => "we lack it".into(),
             };
             faults
@@ -286,6 +290,15 @@ fn random_bytes_in_every_attribute() {
         mad.set_method(method::GET_TABLE_RESP);
         mad.0[25..32].copy_from_slice(&[kind, (seed as u8) << 3 | 3, 0, 0, 0, 0, 1]);
         mads.push(mad);
+    }
+    // A query that selects every component must show every field.
+    for (id, _) in
+        names::attributes(class::SUBN_ADM).filter(|&(id, _)| id >= attribute::NODE_RECORD)
+    {
+        let mut query = tame(random_mad(class::SUBN_ADM, id, 0), 0);
+        query.set_method(method::GET);
+        query.set_component_mask(u64::MAX);
+        mads.push(query);
     }
     let compared = compare(capture(&mads).path());
     let groups: BTreeSet<_> = compared
