@@ -177,14 +177,16 @@ impl<P: Platform> Owner<P> {
 
     /// Replaces the owner's bits in the port's capability mask. `PASSIVE_LEVEL`.
     pub fn set_capabilities(&self, bits: u32) -> Result<(), Error> {
-        self.with_service(|service, owner| service.set_capabilities(owner, bits))?;
+        let set = |bits| self.with_service(|service, owner| service.set_capabilities(owner, bits));
+        let earlier = set(bits)?;
         match self
             .adapter
             .with_run(|run| Ok(run.port(self.port())?.announce_capabilities()?))
         {
             // The next start announces them.
             Err(Error::NotRunning) => Ok(()),
-            result => result,
+            // Or a manager that could not start would keep the next one from it.
+            result => result.inspect_err(|_| _ = set(earlier)),
         }
     }
 

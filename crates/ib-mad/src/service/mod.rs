@@ -76,6 +76,13 @@ pub mod limits {
     pub const SENDS: usize = 8192;
     /// Bytes in those sends.
     pub const SEND_BYTES: usize = 64 << 20;
+    /// Of those, what transfers must leave to single MADs: a subnet manager's sweep goes on however
+    /// many of its tables wait for an acknowledgement.
+    pub const RESERVED_SENDS: usize = SENDS / 2;
+    /// The same in bytes.
+    pub const RESERVED_SEND_BYTES: usize = 4 << 20;
+    /// One owner's unfinished transfers to one LID. Together they may be as long as one message.
+    pub const PEER_TRANSFERS: usize = 1024;
     /// Messages that wait for one owner, not counting the ends of its sends.
     pub const RECEIVED: usize = 16384;
     /// Bytes in the messages that wait for one owner or are being reassembled for it.
@@ -86,7 +93,7 @@ pub mod limits {
     pub const ALL_PEERS_BYTES: usize = 32 << 20;
     /// What an unfinished transfer counts for, besides its bytes.
     pub const TRANSFER_OVERHEAD: usize = 16 << 10;
-    /// The time that an arriving transfer has.
+    /// The time that a transfer has, in either direction.
     pub const TRANSFER_TIME: Duration = Duration::from_secs(40);
 }
 
@@ -146,7 +153,8 @@ impl Service {
     }
 
     /// Replaces the bits that `owner` wants in the port's capability mask. IsSM has one holder.
-    pub fn set_capabilities(&mut self, owner: Owner, bits: u32) -> Result<(), Error> {
+    /// Returns its earlier bits.
+    pub fn set_capabilities(&mut self, owner: Owner, bits: u32) -> Result<u32, Error> {
         self.owners.set_capabilities(owner, bits)
     }
 

@@ -66,7 +66,7 @@ impl Owners {
         }
     }
 
-    pub fn set_capabilities(&mut self, owner: Owner, bits: u32) -> Result<(), Error> {
+    pub fn set_capabilities(&mut self, owner: Owner, bits: u32) -> Result<u32, Error> {
         if bits & !limits::CAPABILITIES != 0 {
             return Err(Error::Invalid("this capability bit describes the hardware"));
         }
@@ -75,20 +75,27 @@ impl Owners {
             return Err(Error::InUse("another subnet manager runs on this port"));
         }
         self.open(owner)?;
-        if let Some(account) = self.get(owner) {
-            account.capabilities = bits;
-        }
-        Ok(())
+        let account = self.get(owner).ok_or(Error::Invalid("no such owner"))?;
+        Ok(core::mem::replace(&mut account.capabilities, bits))
     }
 
     pub fn capabilities(&self) -> u32 {
         (self.all.iter()).fold(0, |bits, account| bits | account.capabilities)
     }
 
-    pub fn begin_send(&mut self, owner: Owner, bytes: usize) -> Result<(), Error> {
+    pub fn begin_send(
+        &mut self,
+        owner: Owner,
+        bytes: usize,
+        is_transfer: bool,
+    ) -> Result<(), Error> {
         let account = self.get(owner).ok_or(Error::Invalid("no such agent"))?;
-        if account.sends + account.ends >= limits::SENDS
-            || account.send_bytes + bytes > limits::SEND_BYTES
+        let (reserved, reserved_bytes) = match is_transfer {
+            true => (limits::RESERVED_SENDS, limits::RESERVED_SEND_BYTES),
+            false => (0, 0),
+        };
+        if account.sends + account.ends + reserved >= limits::SENDS
+            || account.send_bytes + bytes + reserved_bytes > limits::SEND_BYTES
         {
             return Err(Error::Busy);
         }

@@ -166,6 +166,7 @@ impl Service {
         match send.acknowledge(rmpp.segment, rmpp.length_or_window) {
             Ack::Old => {}
             Ack::BeyondWindow => return Err(Rmpp::SEGMENT_TOO_BIG),
+            Ack::Progress if send.is_out_of_time(now) => return Err(Rmpp::TOTAL_TIME_TOO_LONG),
             Ack::Progress => self.sends.resume(serial),
             Ack::Complete { .. } if !send.expects_response() => {
                 self.sends.end(serial, Outcome::Sent, &mut self.owners);
@@ -190,6 +191,7 @@ impl Service {
         let Incoming { mad, source, now } = data;
         let key = TransferKey::of(mad, source);
         let is_arriving = self.transfers.get(&key).is_some();
+        let answered = answered.filter(|&serial| self.claim_response(serial, key));
         // If a send waits for it, its ID has been used again and this is a new transfer.
         if !is_arriving
             && answered.is_none()
@@ -240,6 +242,21 @@ impl Service {
             self.sends.restart_timer(serial, now, &mut self.timers);
         }
         Arrival::Accepted
+    }
+
+    /// A send has one response at a time. Were it to vouch for more, a peer could get round its limits
+    /// by varying a field that the transfer's key has and the send's lacks.
+    fn claim_response(&mut self, serial: u64, key: TransferKey) -> bool {
+        let Some(send) = self.sends.get(serial) else {
+            return false;
+        };
+        let is_taken = send
+            .response
+            .is_some_and(|other| other != key && self.transfers.get(&other).is_some());
+        if !is_taken {
+            send.response = Some(key);
+        }
+        !is_taken
     }
 
     fn begin_transfer(

@@ -5,8 +5,8 @@ use core::time::Duration;
 use ib_wire::Lid;
 
 use super::agents::Agent;
-use super::timers::Stamp;
-use super::{Address, AgentId, Error, Message, Owner, Path, SendOptions};
+use super::timers::{Stamp, TransferKey};
+use super::{Address, AgentId, Error, Message, Owner, Path, SendOptions, limits};
 use crate::route::{self, Outgoing};
 use crate::{MAD_SIZE, Mad, Rmpp, Role, Segmentation};
 
@@ -54,7 +54,10 @@ pub struct Send {
     pub timer: Option<Stamp>,
     /// It is in the queue of sends that have a packet to give.
     pub is_queued: bool,
-    pub has_started: bool,
+    /// When its first packet left.
+    pub started: Option<Duration>,
+    /// The transfer that has begun to answer it.
+    pub response: Option<TransferKey>,
     /// `None` for a single MAD, which counts as one segment that is never acknowledged.
     segmentation: Option<Segmentation>,
     retries_left: u32,
@@ -112,7 +115,8 @@ impl Send {
             path,
             timer: None,
             is_queued: false,
-            has_started: false,
+            started: None,
+            response: None,
             segmentation,
             retries_left: options.retries,
             segments: segmentation.map_or(1, |layout| layout.segments(length) as u32),
@@ -167,9 +171,9 @@ impl Send {
         self.sent < self.window.min(self.segments)
     }
 
-    pub fn write_packet(&mut self, mad: &mut Mad) {
+    pub fn write_packet(&mut self, mad: &mut Mad, now: Duration) {
         self.sent += 1;
-        self.has_started = true;
+        self.started.get_or_insert(now);
         mad.clone_from(self.message.mad());
         let Some(layout) = self.segmentation else {
             return;
@@ -207,6 +211,11 @@ impl Send {
             self.sent = self.acknowledged.min(self.window - 1);
         }
         can_retry
+    }
+
+    pub fn is_out_of_time(&self, now: Duration) -> bool {
+        self.started
+            .is_some_and(|started| now.saturating_sub(started) > limits::TRANSFER_TIME)
     }
 
     pub fn restore_retries(&mut self) {

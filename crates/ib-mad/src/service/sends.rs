@@ -7,7 +7,7 @@ use super::agents::Agents;
 use super::owners::Owners;
 use super::send::{Send, SendKey};
 use super::timers::{Stamp, Timer, Timers};
-use super::{Address, AgentId, Error, Event, Map, Message, Origin, Outcome, Packet, Path};
+use super::{Address, AgentId, Error, Event, Map, Message, Origin, Outcome, Packet, Path, limits};
 use crate::{MAD_SIZE, Mad};
 
 /// Packets of no agent that wait for one path. Beyond that they are lost, as on the wire.
@@ -85,11 +85,14 @@ impl Sends {
         if key.is_some_and(|key| self.by_key.contains_key(&key)) {
             return Err(Error::Invalid("this transaction is already outstanding"));
         }
+        if send.is_transfer() && !self.peer_has_room_for(&send) {
+            return Err(Error::Busy);
+        }
         let queue = self.queues.of(send.path);
         self.all.try_reserve(1)?;
         self.by_key.try_reserve(1)?;
         queue.ready.try_reserve(self.all.len() + 1)?;
-        owners.begin_send(send.owner, send.message.footprint())?;
+        owners.begin_send(send.owner, send.message.footprint(), send.is_transfer())?;
         self.last_serial += 1;
         if let Some(key) = key {
             self.by_key.insert(key, self.last_serial);
@@ -97,6 +100,17 @@ impl Sends {
         queue.push_if_ready(self.last_serial, &mut send);
         self.all.insert(self.last_serial, send);
         Ok(())
+    }
+
+    /// A peer that does not acknowledge must not hold all that its owner may send.
+    fn peer_has_room_for(&self, new: &Send) -> bool {
+        let held = self.all.values().filter(|send| {
+            send.is_transfer() && (send.owner, send.to.lid) == (new.owner, new.to.lid)
+        });
+        let (count, bytes) = held.fold((0, new.message.len()), |(count, bytes), send| {
+            (count + 1, bytes + send.message.len())
+        });
+        count < limits::PEER_TRANSFERS && bytes <= limits::MESSAGE_BYTES
     }
 
     /// Queues a packet of the service's own.
@@ -108,7 +122,7 @@ impl Sends {
     pub fn answered_by(&self, mad: &Mad, source: &Address) -> Option<u64> {
         let serial = *self.by_key.get(&SendKey::answered_by(mad, source.lid))?;
         let send = self.all.get(&serial)?;
-        (send.has_started && send.is_answered_from(source, self.path_mask)).then_some(serial)
+        (send.started.is_some() && send.is_answered_from(source, self.path_mask)).then_some(serial)
     }
 
     /// Queues the send if it has a packet to give.
@@ -157,7 +171,7 @@ impl Sends {
         let send = self.all.get_mut(&serial)?;
         send.is_queued = false;
         let packet = send.has_packet().then(|| {
-            send.write_packet(mad);
+            send.write_packet(mad, now);
             Packet {
                 address: send.to,
                 origin: Some(Origin {

@@ -86,10 +86,70 @@ fn an_owner_sends_a_limited_amount() {
     let mut large = table(method::GET_TABLE_RESP, 1, 0);
     large.resize(MESSAGE_BYTES + 1, 0);
     assert!(matches!(node.send(&large, 0, 0), Err(Error::Limit(_))));
-    for (tid, expected) in [(1, Ok(1)), (2, Ok(2)), (3, Err(Error::Busy))] {
-        large[15] = tid;
-        assert_eq!(node.send(&large[..SEND_BYTES / 3], 0, 0), expected);
+    for (lid, expected) in [(1, Ok(1)), (2, Ok(1)), (3, Err(Error::Busy))] {
+        assert_eq!(
+            node.send_to(Lid(lid), &large[..SEND_BYTES / 3], 0, 0),
+            expected
+        );
     }
+}
+
+#[test]
+fn peers_that_do_not_acknowledge_leave_room_for_others_and_for_single_mads() {
+    let mut node = Node::new(&[]);
+    let mut fill = |lid, data| {
+        let send = |tid: &u64| {
+            node.send_to(Lid(lid), &table(method::GET_TABLE_RESP, *tid, data), 0, 3)
+                .is_ok()
+        };
+        (0..).take_while(send).count()
+    };
+    assert_eq!(fill(1, 12 << 20), 2);
+    assert_eq!(
+        [2, 3, 4, 5, 6].map(|lid| fill(lid, 400)),
+        [1024, 1024, 1024, 1022, 0]
+    );
+    let singles = (0..).take_while(|&tid| node.send(&sa(method::GET, tid).0, 10, 0).is_ok());
+    assert_eq!(singles.count(), 4096);
+}
+
+#[test]
+fn a_peer_that_acknowledges_slowly_is_given_40_s() {
+    let mut node = Node::new(&[]);
+    node.send(&table(method::GET_TABLE_RESP, 1, 100 * 200), 0, 3)
+        .unwrap();
+    for segment in 1..=41 {
+        assert_eq!(
+            node.headers().last().map(|it| (it.0, it.2)),
+            Some((1, segment))
+        );
+        node.advance(ms(1000 * u64::from(segment)));
+        node.receive(&rmpp(method::GET_TABLE, 1, 2, 0, segment, segment + 1));
+    }
+    assert_eq!(
+        (node.headers(), node.outcome()),
+        (vec![(4, 118, 0, 0)], Some(Outcome::Aborted(118)))
+    );
+}
+
+#[test]
+fn a_request_vouches_for_one_response() {
+    let mut node = Node::new(&[]);
+    let tid = node.send(&sa(method::GET_TABLE, 1).0, 100, 0).unwrap();
+    node.packets();
+    let first = |method| rmpp(method, tid, 1, 2, 1, 0);
+    assert_eq!(
+        node.receive(&first(method::GET_TABLE_RESP)),
+        Arrival::Accepted
+    );
+    node.packets();
+    assert_eq!(
+        node.receive(&first(method::GET_MULTI_RESP)),
+        Arrival::Unclaimed
+    );
+    assert_eq!(node.headers(), [(4, 127, 0, 0)]);
+    node.receive(&rmpp(method::GET_TABLE_RESP, tid, 1, 4, 2, 220));
+    assert_eq!(node.outcome(), Some(Outcome::Response));
 }
 
 #[test]

@@ -53,6 +53,16 @@ impl Node {
     }
 
     fn send(&mut self, bytes: &[u8], timeout_ms: u32, retries: u32) -> Result<u64, Error> {
+        self.send_to(PEER, bytes, timeout_ms, retries)
+    }
+
+    fn send_to(
+        &mut self,
+        lid: Lid,
+        bytes: &[u8],
+        timeout_ms: u32,
+        retries: u32,
+    ) -> Result<u64, Error> {
         let options = SendOptions {
             id: 42,
             timeout_ms,
@@ -60,7 +70,7 @@ impl Node {
             report_sent: false,
         };
         let message = Message::new(bytes)?;
-        (self.service).send(OWNER, self.agent, &Address::gsi(PEER), message, options)
+        (self.service).send(OWNER, self.agent, &Address::gsi(lid), message, options)
     }
 
     fn packets(&mut self) -> Vec<Mad> {

@@ -57,7 +57,11 @@ impl Handle {
                 if *self.bound.get_or_init(|| index) != index {
                     return Err(Error::WRONG_STATE);
                 }
-                self.call(|service| service.set_capabilities(self.owner, request.capabilities))
+                self.call(|service| {
+                    service
+                        .set_capabilities(self.owner, request.capabilities)
+                        .map(drop)
+                })
             }),
             Register::CODE => reply::<Register>(output_len, |_| {
                 let wanted = (&message::request::<Register>(input)?.0.wanted).try_into()?;

@@ -8,6 +8,7 @@ use ib_mad::{Mad, attribute, class, method};
 use ib_wire::Lid;
 use mlx4_abi::ioctl::Error;
 use mlx4_abi::mad::{MadSend, RECEIVED_RESPONSE};
+use mlx4_card::{CommandFault, Effect, Opcode, Trigger};
 use mlx4_client::{Event, MadEvent};
 use mlx4_kernel::{Fault, PowerEvent};
 use mlx4_tests::{LID, active};
@@ -195,6 +196,18 @@ fn methods_and_is_sm_have_one_owner_among_programs_and_children() {
     child.register_agent(&(&wanted).into()).unwrap();
     drop(second);
     assert_eq!(announced(), IS_SM);
+}
+
+#[test]
+fn a_claim_of_is_sm_that_the_firmware_refuses_is_not_kept() {
+    let machine = pair();
+    let [first, second] = [(); 2].map(|()| Agent::open(&machine, 0, &[]));
+    machine.adapter(0).add_fault(CommandFault {
+        trigger: Trigger::Next(Opcode::SET_PORT),
+        effect: Effect::Status(3),
+    });
+    assert!(first.program.device().bind(1, IS_SM).is_err());
+    second.program.device().bind(1, IS_SM).unwrap();
 }
 
 #[test]
