@@ -51,7 +51,7 @@ impl Toolset {
         let (packages, even_if_installed) = match self {
             Self::Compiler => (compiler.as_str(), false),
             Self::Signing => ("openssl osslsigncode", false),
-            Self::Fabric => ("opensm ibsim-utils libumad2sim0 infiniband-diags", true),
+            Self::Fabric => ("opensm ibsim-utils infiniband-diags", true),
             Self::GuestNetwork => (
                 "ibverbs-utils ibverbs-providers iproute2 dnsmasq-base",
                 true,

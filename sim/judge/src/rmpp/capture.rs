@@ -53,8 +53,10 @@ impl<'a> Capture<'a> {
         self.packets().iter().filter_map(segment).collect()
     }
 
-    pub fn repeated_segments(&self) -> usize {
-        let segments = self.segments(DATA);
+    /// How often a segment with a number above `after` has been sent again.
+    pub fn repeated_segments(&self, after: u32) -> usize {
+        let mut segments = self.segments(DATA);
+        segments.retain(|(_, number)| u32::from_be_bytes(*number) > after);
         segments.len() - segments.iter().collect::<HashSet<_>>().len()
     }
 

@@ -23,13 +23,19 @@ const NODES: usize = 2 * HOSTS_PER_SWITCH + 2;
 /// A name for `saquery`, and the number of such records in that fabric.
 type Table = (&'static str, usize);
 const PATHS: Table = ("PR", NODES * NODES);
-/// A switch has a port for each host, one for the other switch, and port 0.
-const PORTS: Table = ("PIR", 2 * HOSTS_PER_SWITCH + 2 * (HOSTS_PER_SWITCH + 2));
+
+/// One for each host, and for each way through a switch: more than three windows of segments.
+const LANES: Table = (
+    "SL2VL",
+    2 * HOSTS_PER_SWITCH + 2 * (HOSTS_PER_SWITCH + 2).pow(2),
+);
 
 /// A table, and the percentages of packets that are lost, duplicated and reordered. A loss holds
-/// up the sender for 2 s and a transfer has 40 s, so the larger table is spared that.
-const IMPAIRMENTS: [(Table, [u8; 3]); 2] = [(PATHS, [0, 5, 5]), (PORTS, [4, 5, 5])];
-/// A run ends with the first seed that makes the sender repeat a segment.
+/// up the sender for 2 s and a transfer has 40 s, so the larger the table, the less it can lose.
+const IMPAIRMENTS: [(Table, [u8; 3]); 2] = [(PATHS, [0, 5, 5]), (LANES, [2, 5, 5])];
+/// Segment 1 is sent alone, and a window has 64.
+const FIRST_WINDOW_END: u32 = 65;
+/// A run ends with the first seed that makes the sender repeat a segment of a later window.
 const SEEDS: u64 = 20;
 
 /// Only a hang takes this long, in milliseconds, even on a busy machine.
@@ -118,7 +124,7 @@ fn fetch_tables(
         );
         for seed in 1.. {
             ensure!(seed <= SEEDS, "no loss made the sender repeat a segment");
-            let before = capture.repeated_segments();
+            let before = capture.repeated_segments(FIRST_WINDOW_END);
             // `saquery` does not repeat a request, so that is spared.
             fabric.command(&format!(
                 "After 1 Impair {loss} {duplication} {reordering} {seed}"
@@ -129,15 +135,15 @@ fn fetch_tables(
                 copy == original,
                 "{table:?} differs when impaired, seed {seed}"
             );
-            repeats = capture.repeated_segments() - before;
+            repeats = capture.repeated_segments(FIRST_WINDOW_END) - before;
             if loss == 0 || repeats != 0 {
                 break;
             }
         }
     }
     Ok(format!(
-        "{} path and {} port records arrive whole, also when impaired ({repeats} segments repeated)",
-        PATHS.1, PORTS.1
+        "{} path and {} SL-to-VL records arrive whole, also when impaired ({repeats} segments of later windows repeated)",
+        PATHS.1, LANES.1
     ))
 }
 

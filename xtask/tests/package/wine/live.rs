@@ -17,6 +17,7 @@ pub fn commands_print_what_they_do_on_linux(windows: &Connected) {
            same route 1 3 -t 20000
            same fabric --links -t 20000
            mlx4ctl.exe perf 1 --json -t 20000 | grep -q symbol_errors
+           same port 0,1 1 enable -t 20000
            same flags quiet,recv
            same filter --qp 0
            mlx4ctl.exe counters --json | grep -q mads
