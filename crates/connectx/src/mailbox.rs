@@ -1,6 +1,6 @@
 //! Mailboxes that are neither contexts nor descriptions of the card.
 
-use ib_wire::{Gid, Lid, Qpn, ServiceLevel};
+use ib_wire::{Gid, Lid, PkeyIndex, Qpn, ServiceLevel};
 
 use crate::field::{Layout, Uint, byte, half, quad, word};
 use crate::number::{MulticastIndex, SpecialQp};
@@ -48,7 +48,7 @@ pub struct Arrival {
     /// The low bits of the destination LID.
     pub path_bits: Uint<7>,
     /// P_Key index.
-    pub pkey_index: u16,
+    pub pkey_index: PkeyIndex,
     /// The GRH, if there was one.
     pub grh: Option<[u8; GRH_BYTES]>,
 }
@@ -77,7 +77,7 @@ impl Arrival {
             .set(ArrivalDetails::SERVICE_LEVEL, self.service_level)
             .set(ArrivalDetails::HAS_GRH, self.grh.is_some())
             .set(ArrivalDetails::PATH_BITS, self.path_bits)
-            .set(ArrivalDetails::PKEY_INDEX, self.pkey_index)
+            .set(ArrivalDetails::PKEY_INDEX, self.pkey_index.0)
     }
 }
 

@@ -114,11 +114,20 @@ impl<P: Platform> Commands<P> {
             });
             copied.map(|()| then(reply))
         };
+        self.in_turn(priority, || self.channel.with(&passive, run))
+    }
+
+    /// Runs `work` once it is the turn of a command of this priority, and keeps ordinary commands
+    /// waiting meanwhile. The commands of `work` itself must be urgent.
+    #[inline(always)]
+    pub fn in_turn<R>(
+        &self,
+        priority: Priority,
+        work: impl FnOnce() -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
         match priority {
-            Priority::Urgent => self.channel.with(&passive, run),
-            Priority::Ordinary => {
-                (self.turnstile).with(&passive, |()| self.channel.with(&passive, run))
-            }
+            Priority::Urgent => work(),
+            Priority::Ordinary => self.turnstile.with(&passive()?, |()| work()),
         }
     }
 

@@ -4,7 +4,7 @@
 use connectx::command::Status;
 use connectx::field::Uint;
 use connectx::mailbox::Arrival;
-use connectx::number::{PerPort, PortNumber, SpecialQp};
+use connectx::number::{PerPort, SpecialQp};
 use ib_mad::service::{Address, Path};
 use ib_mad::{Mad, attribute, method, route, status};
 use ib_wire::{Lid, ServiceLevel};
@@ -174,18 +174,18 @@ impl<P: Platform> Agent<'_, P> {
         arrival: Option<&Arrival>,
         mad: &mut Mad,
     ) -> Result<Answer, Fault> {
-        let clear = Clear::by(mad);
-        let mut ask = || {
-            self.forward(priority, arrival, mad)
-                .map(|()| mad.status() == status::SUCCESS)
-        };
-        let asked = match clear {
-            None => ask().map(drop),
-            Some(clear) => {
-                let named =
-                    PortNumber::new(clear.port).and_then(|number| self.all[number].as_deref());
-                let OpenPort { sma, counters, .. } = named.unwrap_or(self.port);
-                counters.around_clear(sma, clear, priority, ask)
+        // A port that is not open has no totals to keep.
+        let cleared = Clear::by(mad).and_then(|clear| {
+            let port = clear
+                .port
+                .map_or(Some(self.port), |number| self.all[number].as_deref());
+            port.map(|port| (port, clear))
+        });
+        let mut ask = |priority| self.forward(priority, arrival, mad).map(|()| mad.status());
+        let asked = match cleared {
+            None => ask(priority).map(drop),
+            Some((OpenPort { sma, counters, .. }, clear)) => {
+                counters.around_clear(sma, clear, priority, || ask(Priority::Urgent))
             }
         };
         match asked {
@@ -242,7 +242,7 @@ fn arrival(qp: SpecialQp, source: &Address, grh: Option<[u8; 40]>) -> Arrival {
         source_qpn: source.qpn,
         service_level: source.service_level,
         path_bits: Uint::wrapping(source.path_bits.into()),
-        pkey_index: source.pkey_index.0,
+        pkey_index: source.pkey_index,
         grh,
     }
 }

@@ -1,9 +1,10 @@
 //! Reads a port's counters from the firmware's performance agent into its totals.
 
 use connectx::command::Opcode;
+use connectx::number::PortNumber;
 use connectx::query::BadAnswer;
 use ib_mad::counters::Attribute;
-use ib_mad::{Mad, attribute, class, method};
+use ib_mad::{Mad, attribute, class, method, status};
 use kmdf::sync::WaitLock;
 use mlx4_abi::counters::QueueCounter;
 use mlx4_hca::platform::Platform;
@@ -28,8 +29,8 @@ const ALL_ONES: BadAnswer = BadAnswer {
 /// What a Set of the performance class clears.
 #[derive(Clone, Copy)]
 pub struct Clear {
-    /// The port that it names.
-    pub port: u8,
+    /// The port that it names. Without one it is about the port that it came in by.
+    pub port: Option<PortNumber>,
     attribute: Attribute,
     select: u32,
 }
@@ -48,7 +49,7 @@ impl Clear {
             _ => return None,
         };
         Some(Self {
-            port: mad.0[PORT_SELECT],
+            port: PortNumber::new(mad.0[PORT_SELECT]),
             attribute,
             select,
         })
@@ -65,17 +66,29 @@ impl Counters {
             .ok_or(Fault::NoMemory("a port's locks"))
     }
 
+    /// Takes the lock only when its commands need not queue. The agent's thread takes it for a
+    /// remote clear, and must not wait for somebody else's burst of commands.
+    fn locked<P: Platform>(
+        &self,
+        sma: &Sma<P>,
+        priority: Priority,
+        work: impl FnOnce(&mut Option<LinkReader>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        sma.hca
+            .commands()
+            .in_turn(priority, || self.0.with(&passive()?, work))
+    }
+
     pub fn read<P: Platform>(&self, sma: &Sma<P>) -> Result<(), Fault> {
-        self.0
-            .with(&passive()?, |reader| read(reader, sma, Priority::Ordinary))
+        self.locked(sma, Priority::Ordinary, |reader| read(reader, sma))
     }
 
     /// Reads the counters, and clears those that are half full. The fastest, a 32-bit data counter
     /// at FDR, takes 1.2 s over the other half: more than two health checks.
     #[inline(never)]
     pub fn read_and_clear<P: Platform>(&self, sma: &Sma<P>) -> Result<(), Fault> {
-        self.0.with(&passive()?, |reader| {
-            read(reader, sma, Priority::Ordinary)?;
+        self.locked(sma, Priority::Ordinary, |reader| {
+            read(reader, sma)?;
             let select = reader.as_ref().map_or(0, LinkReader::filling);
             if select == 0 {
                 return Ok(());
@@ -87,29 +100,30 @@ impl Counters {
                 mad.0[COUNTER_SELECT],
                 mad.0[COUNTER_SELECT + 1],
             ] = select.to_be_bytes();
-            sma.exchange(Priority::Ordinary, &mut mad)?;
+            sma.exchange(Priority::Urgent, &mut mad)?;
             let clear = Clear {
-                port: sma.number.get(),
+                port: Some(sma.number),
                 attribute: Attribute::Basic,
                 select,
             };
-            after_clear(reader, sma, clear, Priority::Ordinary)
+            after_clear(reader, sma, clear)
         })
     }
 
-    /// Takes a last reading, then has `set` do somebody's clear and say whether the firmware took it.
+    /// Takes a last reading, then has `set` do somebody's clear, as an urgent command, and return the
+    /// status of the firmware's reply.
     #[inline(never)]
     pub fn around_clear<P: Platform>(
         &self,
         sma: &Sma<P>,
         clear: Clear,
         priority: Priority,
-        set: impl FnOnce() -> Result<bool, Fault>,
+        set: impl FnOnce() -> Result<u16, Fault>,
     ) -> Result<(), Fault> {
-        self.0.with(&passive()?, |reader| {
-            sma.monitor.tolerate(read(reader, sma, priority))?;
-            if set()? {
-                after_clear(reader, sma, clear, priority)
+        self.locked(sma, priority, |reader| {
+            sma.monitor.tolerate(read(reader, sma))?;
+            if set()? == status::SUCCESS {
+                after_clear(reader, sma, clear)
             } else {
                 Ok(())
             }
@@ -119,21 +133,17 @@ impl Counters {
 
 /// A reading that fails is counted, and adds nothing to the totals.
 #[inline(never)]
-fn read<P: Platform>(
-    reader: &mut Option<LinkReader>,
-    sma: &Sma<P>,
-    priority: Priority,
-) -> Result<(), Fault> {
+fn read<P: Platform>(reader: &mut Option<LinkReader>, sma: &Sma<P>) -> Result<(), Fault> {
     let totals = sma.monitor.port_totals(sma.number);
     let mut mad = Mad::get(class::PERFORMANCE, attribute::CLASS_PORT_INFO, 0, 0);
     let mut read_all = || {
         if reader.is_none() {
-            sma.exchange(priority, &mut mad)?;
+            sma.exchange(Priority::Urgent, &mut mad)?;
         }
         let reader = reader.get_or_insert_with(|| LinkReader::new(first_half(&mad)));
         reader.set.attributes().iter().try_for_each(|&attribute| {
             mad = request(method::GET, attribute, sma);
-            sma.exchange(priority, &mut mad)?;
+            sma.exchange(Priority::Urgent, &mut mad)?;
             let (_, data) = mad.0.split_at(DATA);
             reader
                 .absorb(attribute, data, totals)
@@ -147,7 +157,6 @@ fn after_clear<P: Platform>(
     reader: &mut Option<LinkReader>,
     sma: &Sma<P>,
     clear: Clear,
-    priority: Priority,
 ) -> Result<(), Fault> {
     if let Some(reader) = reader {
         reader.note_clear(
@@ -156,7 +165,7 @@ fn after_clear<P: Platform>(
             sma.monitor.port_totals(sma.number),
         );
     }
-    sma.monitor.tolerate(read(reader, sma, priority)).map(drop)
+    sma.monitor.tolerate(read(reader, sma)).map(drop)
 }
 
 fn request<P: Platform>(method: u8, attribute: Attribute, sma: &Sma<P>) -> Mad {
