@@ -118,7 +118,7 @@ struct Caller<'a> {
     waker: &'a Arc<Waker>,
 }
 
-impl ioctl::Host for Caller<'_> {
+impl ioctl::DriverInfo for Caller<'_> {
     fn describe(&self, status: &mut Status) {
         status.slot = self.slot.held().map_or(Status::NO_SLOT, |slot| slot as u8);
         status.stat_flags = self.slot.flags().bits();

@@ -10,12 +10,12 @@ use kmdf::sync::WaitLock;
 use triomphe::Arc;
 
 use crate::commands::Commands;
+use crate::device_owned::DeviceOwned;
 use crate::dma::Access;
 use crate::eq::{self, EventQueue};
 use crate::fault::Fault;
 use crate::function::Function;
 use crate::icm::{Icm, Mapper};
-use crate::loans::Loans;
 use crate::multicast::MulticastTable;
 use crate::platform::Platform;
 use crate::{entry_ring, firmware, pci_state, reset};
@@ -58,7 +58,7 @@ pub fn take_card<P: Platform>(passive: &Passive, function: &Function<P>) -> Resu
 pub fn release_card<P: Platform>(
     passive: &Passive,
     function: &Function<P>,
-    loans: &Loans<P>,
+    device_owned: &DeviceOwned<P>,
     needs_reset: bool,
 ) -> Release {
     // A card that has left the bus reaches no memory, and is reset if it ever comes back.
@@ -68,7 +68,7 @@ pub fn release_card<P: Platform>(
     };
     let release = match reset {
         Ok(()) | Err(Fault::Gone(_)) => {
-            loans.take_back_all();
+            device_owned.reclaim_all();
             Release::Done
         }
         Err(fault) => {
@@ -77,7 +77,7 @@ pub fn release_card<P: Platform>(
                 function.sink.step_failed(fault);
             }
             // The next start turns bus mastering on again before it can reset the card.
-            let kib = loans.leak_all() / 1024;
+            let kib = device_owned.leak_all() / 1024;
             function.sink.notice(format_args!(
                 "the card may still use {kib} KiB of DMA memory, which is never freed"
             ));
@@ -103,16 +103,19 @@ pub struct Parts<P: Platform> {
 pub fn initialize<P: Platform>(
     function: &Arc<Function<P>>,
     commands: &mut Commands<P>,
-    loans: &Loans<P>,
+    device_owned: &DeviceOwned<P>,
 ) -> Result<Parts<P>, Fault> {
-    let firmware = firmware::start(function, commands, loans)?;
+    let firmware = firmware::start(function, commands, device_owned)?;
     commands.firmware = Some(firmware);
     let commands = &*commands;
 
     let capabilities = Capabilities::parse(&commands.run(&QueryDevCap)?)?;
     let plan = Plan::new(&capabilities)?;
-    firmware::map_auxiliary(function, commands, loans, &plan)?;
-    let mapper = Mapper { commands, loans };
+    firmware::map_auxiliary(function, commands, device_owned, &plan)?;
+    let mapper = Mapper {
+        commands,
+        device_owned,
+    };
     let mut icm = Icm::new(&mapper, &capabilities, &plan)?;
     commands.run(&InitHca {
         input: plan.init_hca(&capabilities),
@@ -127,7 +130,7 @@ pub fn initialize<P: Platform>(
         firmware.interrupt_clear,
         board.get(AdapterAnswer::INTERRUPT_PIN),
     );
-    let memory = loans.allocate(entry_ring::bytes(eq::SIZE), "the event queue")?;
+    let memory = device_owned.allocate(entry_ring::bytes(eq::SIZE), "the event queue")?;
     let pages = icm.translate(&mapper, &memory, memory.length())?;
     let events = EventQueue::new(function, eqn, memory)?;
     function

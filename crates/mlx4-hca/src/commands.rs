@@ -11,11 +11,11 @@ use kmdf::Passive;
 use kmdf::sync::{SpinLock, WaitLock};
 use triomphe::Arc;
 
+use crate::device_owned::DeviceOwned;
 use crate::dma::Access;
 use crate::eq::EventQueue;
 use crate::fault::{Fault, passive};
 use crate::function::{ALL_ONES, Function};
-use crate::loans::Loans;
 use crate::platform::{DmaBuffer, Platform};
 
 /// What the firmware's specification, and Linux, give every command.
@@ -72,7 +72,10 @@ pub struct Commands<P: Platform> {
 
 impl<P: Platform> Commands<P> {
     /// For a card that has just been reset.
-    pub(crate) fn new(function: &Arc<Function<P>>, loans: &Loans<P>) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        function: &Arc<Function<P>>,
+        device_owned: &DeviceOwned<P>,
+    ) -> Result<Self, Fault> {
         let no_memory = Fault::NoMemory("the command channel");
         let channel = Channel {
             completion: Completion::Polled,
@@ -81,7 +84,7 @@ impl<P: Platform> Commands<P> {
         };
         Ok(Self {
             function: function.clone(),
-            mailboxes: loans.allocate(2 * PAGE, "the mailboxes")?,
+            mailboxes: device_owned.allocate(2 * PAGE, "the mailboxes")?,
             turnstile: WaitLock::new(()).ok_or(no_memory)?,
             channel: WaitLock::new(channel).ok_or(no_memory)?,
             fault: SpinLock::new(None),

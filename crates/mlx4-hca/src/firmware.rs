@@ -8,17 +8,17 @@ use connectx::icm::{self, Plan};
 use connectx::query::{BadAnswer, Firmware, MAX_AREA_PAGES};
 
 use crate::commands::Commands;
+use crate::device_owned::DeviceOwned;
 use crate::dma::Access;
 use crate::fault::Fault;
 use crate::function::Function;
-use crate::loans::Loans;
 use crate::platform::{DmaBuffer, MAX_DMA_BYTES, Platform};
 
 #[inline(never)]
 pub fn start<P: Platform>(
     function: &Function<P>,
     commands: &Commands<P>,
-    loans: &Loans<P>,
+    device_owned: &DeviceOwned<P>,
 ) -> Result<Firmware, Fault> {
     let answer = commands.run(&QueryFw)?;
     function.sink.firmware_found(answer.version());
@@ -26,7 +26,13 @@ pub fn start<P: Platform>(
     function.check_mapped(firmware.interrupt_clear, 8)?;
     function.check_mapped(firmware.error_buffer, 4 * firmware.error_words)?;
 
-    map_area(function, commands, loans, PageUse::Firmware, firmware.pages)?;
+    map_area(
+        function,
+        commands,
+        device_owned,
+        PageUse::Firmware,
+        firmware.pages,
+    )?;
     commands.run(&RunFw)?;
     match commands.run(&SelectPageSize) {
         // Such firmware has 4 KiB pages already, or fails the check of its capabilities.
@@ -41,7 +47,7 @@ pub fn start<P: Platform>(
 pub fn map_auxiliary<P: Platform>(
     function: &Function<P>,
     commands: &Commands<P>,
-    loans: &Loans<P>,
+    device_owned: &DeviceOwned<P>,
     plan: &Plan,
 ) -> Result<(), Fault> {
     let wanted = commands.run(&SetIcmSize { bytes: plan.bytes })?;
@@ -54,7 +60,7 @@ pub fn map_auxiliary<P: Platform>(
     map_area(
         function,
         commands,
-        loans,
+        device_owned,
         PageUse::Auxiliary,
         pages as usize,
     )
@@ -64,7 +70,7 @@ pub fn map_auxiliary<P: Platform>(
 fn map_area<P: Platform>(
     function: &Function<P>,
     commands: &Commands<P>,
-    loans: &Loans<P>,
+    device_owned: &DeviceOwned<P>,
     purpose: PageUse,
     pages: usize,
 ) -> Result<(), Fault> {
@@ -79,7 +85,7 @@ fn map_area<P: Platform>(
     while offset < pages * PAGE {
         pieces.try_reserve(1).map_err(|_| Fault::NoMemory(name))?;
         let bytes = limit.min(pages * PAGE - offset);
-        match loans.allocate(bytes, name) {
+        match device_owned.allocate(bytes, name) {
             Ok(buffer) => {
                 pieces.push((offset as u64, buffer.bus_address(), buffer.length() / PAGE));
                 offset += bytes;

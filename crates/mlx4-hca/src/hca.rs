@@ -17,12 +17,12 @@ use triomphe::Arc;
 
 use crate::bring_up::{Description, Parts, Release, initialize, release_card, take_card};
 use crate::commands::{Commands, Completion};
+use crate::device_owned::DeviceOwned;
 use crate::dma::Access;
 use crate::eq::EventQueue;
 use crate::fault::{Fault, passive};
 use crate::function::{Function, InterruptKind};
 use crate::icm::{Icm, Kind, Mapper, Pages};
-use crate::loans::Loans;
 use crate::multicast::MulticastTable;
 use crate::platform::Platform;
 use crate::{pci_state, reset};
@@ -37,7 +37,7 @@ const NO_MEMORY: Fault = Fault::NoMemory("the card's state");
 pub struct Hca<P: Platform> {
     pub(crate) function: Arc<Function<P>>,
     pub(crate) commands: Commands<P>,
-    pub(crate) loans: Arc<Loans<P>>,
+    pub(crate) device_owned: Arc<DeviceOwned<P>>,
     pub(crate) multicast: WaitLock<MulticastTable>,
     /// Objects that the card has, and event routing. While there are any, only a reset stops it.
     pub(crate) objects: AtomicU32,
@@ -51,31 +51,35 @@ impl<P: Platform> Hca<P> {
     /// is reported and unwound.
     pub fn start(passive: &Passive, function: &Arc<Function<P>>) -> Result<Arc<Self>, Fault> {
         let report = |fault: &Fault| function.sink.step_failed(*fault);
-        let loans = Arc::try_new(Loans::new(function))
+        let device_owned = Arc::try_new(DeviceOwned::new(function))
             .map_err(|_| NO_MEMORY)
             .inspect_err(report)?;
         take_card(passive, function).inspect_err(report)?;
-        Self::bring_up(function, &loans)
-            .inspect_err(|_| _ = release_card(passive, function, &loans, true))
+        Self::bring_up(function, &device_owned)
+            .inspect_err(|_| _ = release_card(passive, function, &device_owned, true))
     }
 
     #[inline(never)]
-    fn bring_up(function: &Arc<Function<P>>, loans: &Arc<Loans<P>>) -> Result<Arc<Self>, Fault> {
+    fn bring_up(
+        function: &Arc<Function<P>>,
+        device_owned: &Arc<DeviceOwned<P>>,
+    ) -> Result<Arc<Self>, Fault> {
         let report = |fault: &Fault| function.sink.step_failed(*fault);
-        let mut commands = Commands::new(function, loans).inspect_err(report)?;
+        let mut commands = Commands::new(function, device_owned).inspect_err(report)?;
         let Parts {
             description,
             icm,
             multicast,
             events,
-        } = initialize(function, &mut commands, loans)
+        } = initialize(function, &mut commands, device_owned)
             .inspect_err(|fault| commands.report(*fault))?;
         commands.events = Some(events.clone());
-        let (function, loans, objects) = (function.clone(), loans.clone(), AtomicU32::new(0));
+        let (function, device_owned, objects) =
+            (function.clone(), device_owned.clone(), AtomicU32::new(0));
         Arc::try_new(Self {
             function,
             commands,
-            loans,
+            device_owned,
             multicast,
             objects,
             description,
@@ -190,7 +194,7 @@ impl<P: Platform> Hca<P> {
                 .inspect_err(|fault| self.commands.report(*fault))
                 .is_ok();
         self.commands.fail(Fault::Stopped);
-        release_card(passive, &self.function, &self.loans, !is_orderly)
+        release_card(passive, &self.function, &self.device_owned, !is_orderly)
     }
 
     /// Does one thing that the firmware asks for on behalf of a BMC that shares a port: it
@@ -223,12 +227,12 @@ impl<P: Platform> Hca<P> {
     /// Zeroed memory for work requests to point to. It is freed by [`Self::free`], or else when the
     /// card stops.
     pub fn allocate(&self, bytes: usize, what: &'static str) -> Result<Arc<P::Buffer>, Fault> {
-        self.loans.allocate(bytes, what)
+        self.device_owned.allocate(bytes, what)
     }
 
     /// Gives back memory from [`Self::allocate`] that no queue of the card points to any more.
     pub fn free(&self, buffer: Arc<P::Buffer>) {
-        self.loans.take_back(&buffer);
+        self.device_owned.reclaim(&buffer);
     }
 
     /// The translation entries that this run has used.
@@ -256,7 +260,7 @@ impl<P: Platform> Hca<P> {
     ) -> Result<R, Fault> {
         let mapper = Mapper {
             commands: &self.commands,
-            loans: &self.loans,
+            device_owned: &self.device_owned,
         };
         self.icm.with(&passive()?, |icm| action(icm, &mapper))
     }
@@ -307,7 +311,7 @@ impl<P: Platform> Hca<P> {
     /// Undoes [`Self::map`], once the card has let go.
     pub(crate) fn unmap(&self, mapped: &Mapped<P>) {
         self.give_back(Kind::Mtt, mapped.pages.entries.clone());
-        self.loans.take_back(&mapped.memory);
+        self.device_owned.reclaim(&mapped.memory);
     }
 
     fn shut_down(&self) -> Result<(), Fault> {

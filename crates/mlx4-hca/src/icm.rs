@@ -13,9 +13,9 @@ use connectx::query::Capabilities;
 use triomphe::Arc;
 
 use crate::commands::Commands;
+use crate::device_owned::DeviceOwned;
 use crate::dma::Access;
 use crate::fault::Fault;
-use crate::loans::Loans;
 use crate::numbers::Numbers;
 use crate::platform::{DmaBuffer, Platform};
 
@@ -35,7 +35,7 @@ pub enum Kind {
 /// How memory gets to the card.
 pub struct Mapper<'a, P: Platform> {
     pub commands: &'a Commands<P>,
-    pub loans: &'a Loans<P>,
+    pub device_owned: &'a DeviceOwned<P>,
 }
 
 /// The translation entries of one buffer.
@@ -175,7 +175,7 @@ fn back<P: Platform>(
         return Ok(());
     }
     chunks.try_reserve(1).map_err(|_| Fault::NoMemory(WHAT))?;
-    let memory = mapper.loans.allocate(span.pages * PAGE, WHAT)?;
+    let memory = mapper.device_owned.allocate(span.pages * PAGE, WHAT)?;
     let blocks = icm::blocks(span.address, memory.bus_address(), span.pages);
     // If this is refused the memory stays on loan, since some of its blocks may have been taken.
     MapPages::lists(PageUse::Icm, blocks).try_for_each(|list| mapper.commands.run(&list))?;

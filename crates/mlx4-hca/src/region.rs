@@ -63,7 +63,7 @@ impl<P: Platform> Mr<P> {
     /// One buffer, by its bus addresses. The card checks every access, and the buffer is not freed
     /// before the region is destroyed.
     pub fn over(pd: &Arc<Pd<P>>, buffer: &Arc<P::Buffer>) -> Result<Self, Fault> {
-        pd.hca.loans.lend(buffer)?;
+        pd.hca.device_owned.hand_over(buffer)?;
         Self::register(pd, Some(pd.hca.map(buffer.clone(), buffer.length())?))
     }
 

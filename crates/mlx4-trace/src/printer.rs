@@ -63,6 +63,12 @@ pub struct PrintQueue {
     lost: u64,
 }
 
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Made,
+    Idle,
+}
+
 impl PrintQueue {
     /// A queue that starts at the oldest record of `tracer`. A tracer has only one.
     pub fn new(tracer: &Tracer) -> Result<Self, TryReserveError> {
@@ -96,16 +102,15 @@ impl PrintQueue {
         self.holds_record
     }
 
-    /// Writes the next thing to say, which may be nothing. Returns false when
-    /// there is no more, as of `now_ns`.
+    /// Writes the next thing to say as of `now_ns`, which may be nothing.
     fn write_next(
         &mut self,
         tracer: &Tracer,
         now_ns: u64,
         out: &mut dyn Write,
-    ) -> Result<bool, fmt::Error> {
+    ) -> Result<Progress, fmt::Error> {
         if tracer.take_report_request() {
-            return write_report(tracer, out).map(|()| true);
+            return write_report(tracer, out).map(|()| Progress::Made);
         }
         // Under overload there is a loss before every record. Both go out
         // together, or the lines about losses would leave no time for records.
@@ -124,13 +129,17 @@ impl PrintQueue {
         }
         if let Some((outcome, exchange)) = self.exchanges.pop_overdue() {
             text::write_verdict(out, outcome, exchange)?;
-            return Ok(true);
+            return Ok(Progress::Made);
         }
         if has_record {
             self.holds_record = false;
             self.write_record(out)?;
         }
-        Ok(has_record || lost != 0)
+        Ok(if has_record || lost != 0 {
+            Progress::Made
+        } else {
+            Progress::Idle
+        })
     }
 
     fn write_record(&mut self, out: &mut dyn Write) -> fmt::Result {
@@ -277,7 +286,7 @@ impl Printer {
         };
         let mut progress = false;
         debug_lines::in_calls(&mut keep, |out| {
-            progress = queue.write_next(tracer, now_ns, out)?;
+            progress = queue.write_next(tracer, now_ns, out)? == Progress::Made;
             Ok(())
         });
         progress

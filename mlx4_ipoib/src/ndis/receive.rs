@@ -49,7 +49,7 @@ pub struct Returned(*mut NET_BUFFER_LIST);
 
 // SAFETY: an owned list is non-paged memory that nothing else touches.
 unsafe impl Send for Indication {}
-// SAFETY: likewise.
+// SAFETY: a returned list is non-paged memory that nothing else touches.
 unsafe impl Send for Returned {}
 
 impl ReceivePool {

@@ -75,7 +75,7 @@ impl Sends {
         while let Some(list) = self.pop() {
             // SAFETY: the buffers come with their list.
             let first = NonNull::new(unsafe { (*list.as_ptr()).FirstNetBuffer });
-            // SAFETY: likewise.
+            // SAFETY: each buffer of the chain is ours for as long as its list is.
             let next =
                 |buffer: &NonNull<NET_BUFFER>| NonNull::new(unsafe { (*buffer.as_ptr()).Next });
             frames += core::iter::successors(first, next).count() as u64;

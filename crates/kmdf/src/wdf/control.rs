@@ -144,7 +144,7 @@ unsafe fn notify<T: ControlEvents>(
 }
 
 unsafe extern "C" fn cleanup<T: ControlEvents>(file: WDFFILEOBJECT) {
-    // SAFETY: this is that callback.
+    // SAFETY: the framework passes a live file of a `T` device, at `PASSIVE_LEVEL`.
     unsafe {
         notify::<T>(file, |this, passive, file| {
             this.handle_closed(passive, &file.value)
@@ -157,6 +157,6 @@ unsafe extern "C" fn close<T: ControlEvents>(file: WDFFILEOBJECT) {
         file.object.0.replace(passive, None);
         this.file_closed(passive, &file.value);
     };
-    // SAFETY: this is that callback.
+    // SAFETY: the framework passes a live file of a `T` device, at `PASSIVE_LEVEL`.
     unsafe { notify(file, close) };
 }

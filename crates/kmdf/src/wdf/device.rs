@@ -1,12 +1,12 @@
-//! A function device, and the three spans of its life that guard what is stored.
+//! A function device, and the three phases of its life that guard what is stored.
 //!
-//! | Span | Begins | Ends | Guards |
+//! | Phase | Begins | Ends | Guards |
 //! |---|---|---|---|
 //! | Alive | Creation | After `cleanup` | The device's own handle |
 //! | Started | The first `prepare_hardware` | After `removing`, or after a failed first start | Timers, work items, queues, common buffers |
 //! | Hardware | Each `prepare_hardware` | After `release_hardware` | Mappings, config space |
 //!
-//! Outside its span a call fails or does nothing. A mapping or buffer instead holds its span open, so
+//! Outside its phase a call fails or does nothing. A mapping or buffer instead holds its phase open, so
 //! that using it costs nothing: the transition waits until it is dropped.
 
 use core::ptr::null;
@@ -72,12 +72,12 @@ impl Device {
         self.0.started.with(call)
     }
 
-    /// Keeps one of the device's spans open.
-    pub(super) fn hold(&self, span: fn(&State) -> &Rundown) -> Result<Hold> {
+    /// Keeps one of the device's phases open.
+    pub(super) fn hold(&self, phase: fn(&State) -> &Rundown) -> Result<Hold> {
         // SAFETY: the `Hold` keeps the state alive, and drops the protection first.
         let state: &'static State = unsafe { &*Arc::as_ptr(&self.0) };
         Ok(Hold {
-            _protection: span(state).acquire().ok_or(WRONG_STATE)?,
+            _protection: phase(state).acquire().ok_or(WRONG_STATE)?,
             device: self.clone(),
         })
     }

@@ -77,6 +77,8 @@ impl DmaEnabler {
 }
 
 /// A common buffer. The removal of its device waits until it is dropped.
+///
+/// No type can know what the device was told. Stop its use of the buffer before the drop, or leak it.
 pub struct CommonBuffer {
     words: NonNull<[AtomicU32]>,
     bus_address: u64,

@@ -44,7 +44,7 @@ pub unsafe fn enter(
         DriverInitFlags: WdfDriverInitNoDispatchOverride as _,
         DriverPoolTag: u32::from_le_bytes(pool_tag),
     });
-    // SAFETY: the contracts are the same.
+    // SAFETY: these are `DriverEntry`'s own arguments, and it calls only once.
     unsafe { driver::create(object, registry_path, config) }.map(|()| DriverObject(object))
 }
 

@@ -117,7 +117,7 @@ unsafe fn notify<T: DeviceEvents>(
     device: WDFDEVICE,
     event: impl FnOnce(&T, &Passive, &Device),
 ) -> NTSTATUS {
-    // SAFETY: the contracts are the same.
+    // SAFETY: the caller has a live `T` device from the framework, at `PASSIVE_LEVEL`.
     unsafe {
         start(device, |this, passive, device| {
             event(this, passive, device);
@@ -126,7 +126,7 @@ unsafe fn notify<T: DeviceEvents>(
     }
 }
 
-/// Ends the span in which the device's objects and common buffers may be used.
+/// Ends the phase in which the device's objects and common buffers may be used.
 fn end_started(device: &Device, passive: &Passive) {
     device.0.started.close(passive);
     // SAFETY: the device's DMA enablers are deleted only with it, after this callback.

@@ -8,13 +8,13 @@ use mlx4_abi::ioctl::{Error, Request};
 use mlx4_hca::Arc;
 use mlx4_hca::platform::Platform;
 
-use super::failure::Failure;
+use super::refusal::Refusal;
 use super::session::Session;
 use crate::adapter::Adapter;
 use crate::port::{SharedPort, Wake};
 
 /// What only the driver's Windows side knows of an adapter and of the calling handle.
-pub trait Host {
+pub trait DriverInfo {
     /// Fills in the slot, the flags and the image.
     fn describe(&self, status: &mut Status);
     /// Changes the `StatFlags` in force.
@@ -42,7 +42,7 @@ pub struct Call<'a, P: Platform> {
     /// The handle's state.
     pub session: &'a Session<P>,
     /// The driver.
-    pub host: &'a dyn Host,
+    pub host: &'a dyn DriverInfo,
 }
 
 impl<P: Platform> Call<'_, P> {
@@ -60,7 +60,7 @@ impl<P: Platform> Call<'_, P> {
     }
 }
 
-pub type Handled = Result<Outcome, Failure>;
+pub type Handled = Result<Outcome, Refusal>;
 
 /// A request's one system buffer.
 pub struct Buffer<'a> {

@@ -13,7 +13,7 @@ use mlx4_hca::Arc;
 use mlx4_hca::platform::Platform;
 
 use super::call::{Buffer, Call, Handled, Outcome, done};
-use super::failure::Failure;
+use super::refusal::Refusal;
 use crate::owner::{Next, Owner};
 
 pub fn bind<P: Platform>(
@@ -26,7 +26,7 @@ pub fn bind<P: Platform>(
         None => open(call, request.port)?,
     };
     if owner.port().get() != request.port {
-        return Err(Failure::because(
+        return Err(Refusal::because(
             Error::WRONG_STATE,
             "the handle is bound to the other port",
         ));
@@ -37,7 +37,7 @@ pub fn bind<P: Platform>(
 
 /// Opening waits, so it happens outside the session's lock, and another thread may bind or
 /// close the handle meanwhile.
-fn open<P: Platform>(call: &Call<'_, P>, port: u8) -> Result<Arc<Owner<P>>, Failure> {
+fn open<P: Platform>(call: &Call<'_, P>, port: u8) -> Result<Arc<Owner<P>>, Refusal> {
     let ((number, _), wake) = (call.port(port)?, call.host.wake().ok_or(Error::NO_MEMORY)?);
     let opened = Owner::open(call.passive, call.adapter, number, "program", wake)?;
     let kept = call
@@ -49,8 +49,8 @@ fn open<P: Platform>(call: &Call<'_, P>, port: u8) -> Result<Arc<Owner<P>>, Fail
     kept
 }
 
-fn owner<P: Platform>(call: &Call<'_, P>) -> Result<Arc<Owner<P>>, Failure> {
-    let unbound = Failure::because(Error::WRONG_STATE, "the handle is not bound to a port");
+fn owner<P: Platform>(call: &Call<'_, P>) -> Result<Arc<Owner<P>>, Refusal> {
+    let unbound = Refusal::because(Error::WRONG_STATE, "the handle is not bound to a port");
     call.session
         .with(|state| state.owner.clone().ok_or(unbound))
 }

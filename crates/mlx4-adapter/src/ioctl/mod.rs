@@ -3,10 +3,10 @@
 //! The driver keeps a [`Session`] for each open handle and passes every request to [`dispatch`].
 
 mod call;
-mod failure;
 mod mad;
 mod objects;
 mod reader;
+mod refusal;
 mod session;
 mod status;
 mod trace;
@@ -20,7 +20,7 @@ use mlx4_abi::ioctl::trace::{Attach, Filter, Read, SetFlags};
 use mlx4_abi::ioctl::{Error, Request};
 use mlx4_hca::platform::Platform;
 
-pub use self::call::{Buffer, Call, Host, Outcome};
+pub use self::call::{Buffer, Call, DriverInfo, Outcome};
 pub use self::session::Session;
 
 /// Carries out one IOCTL, at `PASSIVE_LEVEL`. A malformed request has no effect.
@@ -48,5 +48,5 @@ pub fn dispatch<P: Platform>(
         GetObjects::CODE => io.serve(call, objects::list),
         _ => Err(Error::UNKNOWN_CODE.into()),
     };
-    result.map_err(|failure| call.session.note(failure))
+    result.map_err(|refusal| call.session.note(refusal))
 }

@@ -8,7 +8,7 @@ use mlx4_abi::ioctl::objects::{GetObjects, Object};
 use mlx4_hca::platform::Platform;
 
 use super::call::{Call, Handled, done};
-use super::failure::Failure;
+use super::refusal::Refusal;
 use crate::error::Error;
 use crate::inspect::{self, Entries, NOT_OURS, Objects};
 use crate::run::Run;
@@ -54,7 +54,7 @@ pub fn list<P: Platform>(
     });
     match listed {
         Ok(()) | Err(Error::NotRunning) => pushed
-            .map_err(Failure::from)
+            .map_err(Refusal::from)
             .and_then(|()| done(reply, &())),
         Err(error) => Err(error.into()),
     }
@@ -74,7 +74,7 @@ pub fn dump<P: Platform>(
             .adapter
             .with_run(|run| copy(call, run, kind, request, out))?;
         address = extent.address;
-        Ok::<_, Failure>(extent.length)
+        Ok::<_, Refusal>(extent.length)
     })?;
     if request.to_debugger != 0 {
         call.adapter.monitor().print_dump(kind, address, bytes);

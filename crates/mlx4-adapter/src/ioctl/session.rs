@@ -6,8 +6,8 @@ use mlx4_abi::ioctl::Error as Status;
 use mlx4_hca::Arc;
 use mlx4_hca::platform::Platform;
 
-use super::failure::Failure;
 use super::reader::Reader;
+use super::refusal::Refusal;
 use crate::adapter::Adapter;
 use crate::error::Error;
 use crate::owner::Owner;
@@ -57,8 +57,8 @@ impl<P: Platform> Session<P> {
     /// Runs `action` under the spin lock, unless the handle has closed.
     pub(super) fn with<R>(
         &self,
-        action: impl FnOnce(&mut State<P>) -> Result<R, Failure> + Send,
-    ) -> Result<R, Failure> {
+        action: impl FnOnce(&mut State<P>) -> Result<R, Refusal> + Send,
+    ) -> Result<R, Refusal> {
         self.0.with(|state| {
             if state.is_closed {
                 Err(Status::CANCELLED.into())
@@ -68,10 +68,10 @@ impl<P: Platform> Session<P> {
         })
     }
 
-    /// Keeps the cause of `failure` for `Explain`, and returns its status.
-    pub(super) fn note(&self, failure: Failure) -> Status {
-        self.0.with(|state| state.last_cause = failure.cause);
-        failure.status
+    /// Keeps the cause of `refusal` for `Explain`, and returns its status.
+    pub(super) fn note(&self, refusal: Refusal) -> Status {
+        self.0.with(|state| state.last_cause = refusal.cause);
+        refusal.status
     }
 
     pub(super) fn last_cause(&self) -> Option<Error> {

@@ -1,4 +1,4 @@
-//! Status, counters, and the cause of the last failure.
+//! Status, counters, and the cause of the last refusal.
 
 use core::fmt::{self, Write};
 

@@ -6,8 +6,8 @@ use mlx4_abi::ioctl::trace::{Attach, Attached, Batch, Filter, Read, SetFlags};
 use mlx4_hca::platform::Platform;
 
 use super::call::{Call, Handled, Outcome, done};
-use super::failure::Failure;
 use super::reader::Reader;
+use super::refusal::Refusal;
 
 pub fn set_flags<P: Platform>(
     call: &Call<'_, P>,
@@ -28,7 +28,7 @@ pub fn set_filter<P: Platform>(
         (filter.port, filter.qp),
         (None | Some(1..=2), None | Some(0..=1))
     ) {
-        return Err(Failure::because(
+        return Err(Refusal::because(
             Error::BAD_PARAMETER,
             "ports are 1 and 2, and QPs are 0 and 1",
         ));
@@ -64,7 +64,7 @@ pub fn read<P: Platform>(
     let (uptime_ns, tracer) = (call.uptime_ns(), &call.adapter.monitor().tracer);
     let (batch, following) = call.session.with(|state| {
         let reader = state.reader.as_mut();
-        let reader = reader.ok_or(Failure::because(
+        let reader = reader.ok_or(Refusal::because(
             Error::WRONG_STATE,
             "the handle is not attached to the trace",
         ))?;

@@ -130,7 +130,7 @@ pub struct Monitor<P> {
     warnings: SpinLock<Repeats<Warning>>,
     /// When the sink's timer is set to expire.
     timer: SpinLock<Option<Duration>>,
-    /// 0 while the agent's thread is idle; else one more than the data callbacks that it has waited for.
+    /// 0 if the agent's thread is idle; else 1 + the data callbacks that have run since it was scheduled.
     agent_wait: AtomicU32,
 }
 

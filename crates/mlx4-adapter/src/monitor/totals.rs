@@ -51,7 +51,7 @@ impl PortTotals {
         load(&self.link, counter as usize)
     }
 
-    /// Counts one MAD of `class`. The caller holds the port's lock, so this needs no exchange.
+    /// Counts one MAD of `class`. The caller holds the port's lock, so this needs no locked add.
     #[inline(always)]
     pub(crate) fn count_mad(&self, counter: MadCounter, class: u8) {
         let group = self.mads.get(ClassGroup::of(class) as usize);
@@ -60,7 +60,7 @@ impl PortTotals {
         }
     }
 
-    /// Only one thread at a time reads the card, so this needs no exchange.
+    /// Only one thread at a time reads the card, so this needs no locked add.
     pub(crate) fn add_link(&self, counter: LinkCounter, amount: u64) {
         if let Some(total) = self.link.get(counter as usize) {
             total.store(total.load(Relaxed).saturating_add(amount), Relaxed);
@@ -78,7 +78,7 @@ impl PortTotals {
             .for_each(|counter| self.mark(counter));
     }
 
-    /// Notes that a request was not followed, so that [`MadCounter::Unanswered`] may miss it.
+    /// Notes that a request was not tracked, so that [`MadCounter::Unanswered`] may miss it.
     pub fn mark_unanswered(&self) {
         (self.lower_bounds).fetch_or(PortSnapshot::UNANSWERED_LOWER_BOUND, Relaxed);
     }

@@ -28,7 +28,7 @@ pub enum SendEnd {
     Cancelled,
 }
 
-/// A client's place in the table, under a count that tells it from earlier holders of that place.
+/// A client's index in the table, and a generation count that tells it from earlier clients there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClientId(u32);
 

@@ -10,9 +10,9 @@ use mlx4_abi::counters::{MadCounter, QueueCounter};
 use mlx4_hca::platform::Platform;
 
 use super::clients::SendEnd;
-use super::queues::{CQ_SIZE, Failure};
+use super::queues::{CQ_SIZE, FirstError};
 use super::state::{AGENT_DEPTH, AgentJob, Port, Task};
-use super::trace::{Received, Tap};
+use super::trace::{QpTracer, Received};
 use crate::monitor::Work;
 
 /// Completions in one poll, so that a flood of MADs cannot hold a processor at `DISPATCH_LEVEL`.
@@ -60,7 +60,7 @@ impl<P: Platform> Port<P> {
     /// Handles completions until the queue is empty and armed, or else leaves a backlog for the
     /// agent's thread.
     pub fn poll(&mut self) {
-        self.follow_sends();
+        self.track_sends();
         let (mut taken, mut served) = (0, 0);
         while let Some(queues) = self.queues.as_mut().filter(|queues| !queues.has_failed) {
             let (count, ring) = (queues.completions.consumed(), &mut queues.completions);
@@ -75,7 +75,7 @@ impl<P: Platform> Port<P> {
             if served != taken {
                 served = taken;
                 self.run_service();
-                self.follow_sends();
+                self.track_sends();
                 continue;
             }
             // The queue stays unarmed while the agent has jobs. The agent polls it after each
@@ -135,16 +135,16 @@ impl<P: Platform> Port<P> {
                 self.monitor
                     .port_totals(self.number)
                     .add(QueueCounter::ErrorCompletions, 1);
-                let tap = Tap {
+                let tracer = QpTracer {
                     monitor: &self.monitor,
                     link: &self.link,
                     port: self.number,
                     qp,
                 };
-                tap.failed(entry, &error, named.map_or(0, |(_, send)| send.id));
+                tracer.failed(entry, &error, named.map_or(0, |(_, send)| send.id));
                 // During a recovery sends are only being flushed, but a failed receive is a new error.
                 if core::mem::take(&mut queue.is_ready) || !is_send {
-                    queue.failure.get_or_insert(Failure {
+                    queue.failure.get_or_insert(FirstError {
                         entry: *entry,
                         syndrome,
                         count,
@@ -195,7 +195,7 @@ impl<P: Platform> Port<P> {
             grh,
             mad,
         };
-        Tap {
+        QpTracer {
             monitor: &self.monitor,
             link: &self.link,
             port: self.number,

@@ -15,7 +15,7 @@ pub use self::clients::{Client, ClientId, Wake};
 pub use self::link::LinkLayer;
 pub use self::post::RawSend;
 pub use self::queues::{
-    CQ_SIZE, Failure, MadQueue, Queues, RECEIVES, SENDS, STAGING_BYTES, Traffic,
+    CQ_SIZE, FirstError, MadQueue, Queues, RECEIVES, SENDS, STAGING_BYTES, Traffic,
 };
 pub use self::state::{Port, SharedPort, Task, free_unused_buffers};
 pub use self::trace::Received;

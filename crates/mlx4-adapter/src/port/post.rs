@@ -25,7 +25,7 @@ use super::clients::ClientId;
 use super::link::Link;
 use super::queues::{MadQueue, PendingSend, Queues, Sender};
 use super::state::Port;
-use super::trace::{Payload, Tap};
+use super::trace::{Payload, QpTracer};
 use super::unanswered::Unanswered;
 use crate::error::{Error, require};
 use crate::monitor::Monitor;
@@ -47,7 +47,7 @@ pub struct RawSend<'a> {
 
 /// The parts of a port that one send changes.
 struct Transmitter<'a, P: Platform> {
-    tap: Tap<'a, P>,
+    tracer: QpTracer<'a, P>,
     ring: &'a mut SendQueue<P, PendingSend, MLX_WORDS>,
     counts: &'a mut SendCounts,
     unanswered: &'a mut Unanswered,
@@ -111,7 +111,7 @@ impl<P: Platform> Port<P> {
         send: &RawSend<'_>,
     ) -> Result<(), Error> {
         let (request, client) = (&send.request, self.clients.get(id)?);
-        let tap = Tap {
+        let tracer = QpTracer {
             monitor: &self.monitor,
             link: &self.link,
             port: self.number,
@@ -119,7 +119,7 @@ impl<P: Platform> Port<P> {
         };
         let queue = started_queue(&mut self.queues, self.is_started, qp)?;
         if !(queue.is_ready && queue.rings.sends.has_room() && client.has_room()) {
-            return Err(queue_full(tap.monitor, tap.port));
+            return Err(queue_full(tracer.monitor, tracer.port));
         }
         require(
             request.wr_type == 0,
@@ -166,7 +166,7 @@ impl<P: Platform> Port<P> {
             signaled: request.send_opt & SEND_SIGNALED != 0,
         };
         let transmitter = Transmitter {
-            tap,
+            tracer,
             ring: &mut queue.rings.sends,
             counts: &mut self.counts[qp],
             unanswered: &mut self.unanswered,
@@ -195,7 +195,7 @@ impl<P: Platform> Port<P> {
         to: &Address,
         mad: &Mad,
     ) -> Result<(), Error> {
-        let tap = Tap {
+        let tracer = QpTracer {
             monitor: &self.monitor,
             link: &self.link,
             port: self.number,
@@ -203,7 +203,7 @@ impl<P: Platform> Port<P> {
         };
         let queue = started_queue(&mut self.queues, self.is_started, qp)?;
         if !(queue.is_ready && queue.rings.sends.has_room()) {
-            return Err(queue_full(tap.monitor, tap.port));
+            return Err(queue_full(tracer.monitor, tracer.port));
         }
         let offset = queue.stage(mad)?;
         let segments = [queue.segment(offset, MAD_SIZE)?];
@@ -219,7 +219,7 @@ impl<P: Platform> Port<P> {
             immediate_data: 0,
         };
         let transmitter = Transmitter {
-            tap,
+            tracer,
             ring: &mut queue.rings.sends,
             counts: &mut self.counts[qp],
             unanswered: &mut self.unanswered,
@@ -268,14 +268,14 @@ impl<P: Platform> Transmitter<'_, P> {
     ) -> Result<(), Error> {
         const USE_OWN_QKEY: u32 = 1 << 31;
         let (
-            Tap {
+            QpTracer {
                 monitor,
                 link,
                 port,
                 qp,
             },
             has,
-        ) = (self.tap, |option| request.send_opt & option != 0);
+        ) = (self.tracer, |option| request.send_opt & option != 0);
         let (virtual_lane, pkey) = lane_and_pkey(link, qp, to)?;
         let address = UdAddress {
             virtual_lane,
@@ -332,7 +332,7 @@ impl<P: Platform> Transmitter<'_, P> {
         }
         // Before the card owns the WQE, so that `sync` shows a send that goes on to hang the machine.
         if monitor.is_tracing() {
-            self.tap.sent(request, &wqe, payload);
+            self.tracer.sent(request, &wqe, payload);
         }
         self.ring.post(
             &wqe,

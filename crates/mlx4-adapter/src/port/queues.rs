@@ -41,13 +41,13 @@ pub enum Sender {
 pub struct PendingSend {
     pub id: u64,
     pub sender: Sender,
-    /// The bus address and the destination of a MAD that [`MadQueue::unfollowed`] is to give.
+    /// The MAD's bus address and destination, kept until the table of exchanges has seen it.
     pub mad: Option<(u64, Lid)>,
 }
 
 /// The first error completion since the QP last worked.
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub struct FirstError {
     pub entry: Cqe,
     pub syndrome: Syndrome,
     /// The entry's count in the completion queue.
@@ -70,12 +70,12 @@ pub struct MadQueue<P: Platform> {
     pub(super) lkey: Lkey,
     /// Sends are taken. Not so from an error until the recovery.
     pub is_ready: bool,
-    pub failure: Option<Failure>,
+    pub failure: Option<FirstError>,
     /// An event has said that the QP is in the error state.
     pub is_in_error: bool,
     pub(super) traffic: Traffic,
     /// The count of the first send that the table of exchanges has not seen.
-    followed: u32,
+    tracked: u32,
 }
 
 impl<P: Platform> MadQueue<P> {
@@ -92,7 +92,7 @@ impl<P: Platform> MadQueue<P> {
             failure: None,
             is_in_error: false,
             traffic: Traffic::default(),
-            followed: 0,
+            tracked: 0,
         }
     }
 
@@ -112,9 +112,9 @@ impl<P: Platform> MadQueue<P> {
     }
 
     /// The oldest send that has been posted since the last call.
-    pub(super) fn unfollowed(&mut self) -> Option<PendingSend> {
-        let (_, send) = self.rings.sends.named_by(self.followed as u16)?;
-        self.followed = self.followed.wrapping_add(1);
+    pub(super) fn next_untracked(&mut self) -> Option<PendingSend> {
+        let (_, send) = self.rings.sends.named_by(self.tracked as u16)?;
+        self.tracked = self.tracked.wrapping_add(1);
         Some(send)
     }
 

@@ -137,7 +137,7 @@ impl<P: Platform> Port<P> {
 
     /// Completes a QP's sends as cancelled. Their buffers stay until [`Self::sends_released`].
     pub fn cancel_sends(&mut self, qp: SpecialQp) {
-        self.follow_sends();
+        self.track_sends();
         while let Some(send) =
             (self.queues.as_mut()).and_then(|queues| queues.qps[qp].rings.sends.retire())
         {
@@ -182,7 +182,7 @@ impl<P: Platform> Port<P> {
 
     /// Counts the requests whose time is up.
     pub fn count_unanswered(&mut self, now: Duration) {
-        self.follow_sends();
+        self.track_sends();
         self.unanswered
             .expire(now, self.monitor.port_totals(self.number));
     }
@@ -190,9 +190,9 @@ impl<P: Platform> Port<P> {
     /// Shows the table of exchanges the MADs that have been posted since the last call. That is too
     /// slow for the post itself, and only has to come before their replies and their completions.
     #[inline(never)]
-    pub(super) fn follow_sends(&mut self) {
+    pub(super) fn track_sends(&mut self) {
         for queue in self.queues.iter_mut().flat_map(|queues| &mut queues.qps.0) {
-            while let Some(send) = queue.unfollowed() {
+            while let Some(send) = queue.next_untracked() {
                 let Some((address, to)) = send.mad else {
                     continue;
                 };

@@ -33,22 +33,22 @@ pub struct Received {
 }
 
 /// The trace, as one QP records to it.
-pub struct Tap<'a, P> {
+pub struct QpTracer<'a, P> {
     pub monitor: &'a Monitor<P>,
     pub link: &'a Link,
     pub port: PortNumber,
     pub qp: SpecialQp,
 }
 
-impl<P> Clone for Tap<'_, P> {
+impl<P> Clone for QpTracer<'_, P> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<P> Copy for Tap<'_, P> {}
+impl<P> Copy for QpTracer<'_, P> {}
 
-impl<P: Platform> Tap<'_, P> {
+impl<P: Platform> QpTracer<'_, P> {
     #[inline(never)]
     pub fn sent(self, request: &WorkRequest, wqe: &SendWqe, payload: Payload<'_>) {
         let Some(origin) = self.origin(Direction::Send) else {

@@ -11,7 +11,7 @@ use mlx4_hca::{Arc, Cq, Fault, Pd, Qp, QpSpec, Release};
 use super::sma::Sma;
 use crate::inspect::{self, Objects};
 use crate::monitor::{RateLimit, Warning};
-use crate::port::{CQ_SIZE, Failure, MadQueue, Port, Queues, RECEIVES, SENDS, STAGING_BYTES};
+use crate::port::{CQ_SIZE, FirstError, MadQueue, Port, Queues, RECEIVES, SENDS, STAGING_BYTES};
 
 pub struct QueueSet<P: Platform> {
     cq: Arc<Cq<P>>,
@@ -168,7 +168,7 @@ impl<P: Platform> QueueSet<P> {
 
     /// Prints the CQE, its WQE and the QP's context.
     #[inline(never)]
-    fn dump_failure(&self, sma: &Sma<P>, qp: SpecialQp, failure: &Failure) {
+    fn dump_failure(&self, sma: &Sma<P>, qp: SpecialQp, failure: &FirstError) {
         let (monitor, qp, entry) = (&sma.monitor, &self.qps[qp], &failure.entry);
         if let Ok((_, address)) = self.cq.entry(failure.count) {
             monitor.print_dump(Kind::Cqe, address, &entry.0);

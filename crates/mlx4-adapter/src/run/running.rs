@@ -112,7 +112,7 @@ impl<P: Platform> Run<P> {
             .try_for_each(|port| self.agent(port).take_turn())
     }
 
-    /// Does what events have left to do, and the checks that are due. It fails only if the card
+    /// Handles deferred events, and runs the checks that are due. It fails only if the card
     /// must be restarted.
     pub fn check_health(&self, events: &Events<P>) -> Result<(), Fault> {
         let (hca, monitor) = (&self.hca, &events.monitor);

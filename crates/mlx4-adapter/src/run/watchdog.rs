@@ -25,7 +25,7 @@ const STORM_PAUSE: Duration = Duration::from_secs(60);
 /// The totals whose growth is reported.
 #[derive(Clone, Copy, Default)]
 struct Trouble {
-    /// MADs that found the driver's queues full, and packets that found the card's so.
+    /// MADs dropped because a queue of the driver's was full, and packets because one of the card's was.
     drops: [u64; 2],
     full_sends: u64,
     link_downs: u32,

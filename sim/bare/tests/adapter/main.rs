@@ -106,7 +106,7 @@ fn ask(rig: &Rig, attribute: u16) -> Mad {
 
 struct NoWindows;
 
-impl ioctl::Host for NoWindows {
+impl ioctl::DriverInfo for NoWindows {
     fn describe(&self, _: &mut Status) {}
 
     fn set_flags(&self, _: u32) {}

@@ -1,4 +1,4 @@
-//! Failures, as a status and a cause.
+//! Why a request is refused: a status and a cause.
 
 use mlx4_abi::ioctl::Error as Status;
 use mlx4_hca::Fault;
@@ -7,12 +7,12 @@ use crate::error::Error;
 
 /// A status, and the cause if the status does not say it all.
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub struct Refusal {
     pub status: Status,
     pub cause: Option<Error>,
 }
 
-impl Failure {
+impl Refusal {
     pub fn because(status: Status, cause: &'static str) -> Self {
         Self {
             status,
@@ -21,7 +21,7 @@ impl Failure {
     }
 }
 
-impl From<Status> for Failure {
+impl From<Status> for Refusal {
     fn from(status: Status) -> Self {
         Self {
             status,
@@ -30,7 +30,7 @@ impl From<Status> for Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for Refusal {
     fn from(cause: Error) -> Self {
         let status = match cause {
             Error::NotRunning => Status::NOT_READY,
@@ -52,7 +52,7 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<ib_mad::service::Error> for Failure {
+impl From<ib_mad::service::Error> for Refusal {
     fn from(cause: ib_mad::service::Error) -> Self {
         Error::from(cause).into()
     }

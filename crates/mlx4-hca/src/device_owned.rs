@@ -14,20 +14,20 @@ use crate::fault::{Fault, passive};
 use crate::function::Function;
 use crate::platform::{DmaBuffer, MAX_DMA_BYTES, Platform};
 
-pub struct Loans<P: Platform> {
+pub struct DeviceOwned<P: Platform> {
     function: Arc<Function<P>>,
-    lent: SpinLock<Vec<Arc<P::Buffer>>>,
+    buffers: SpinLock<Vec<Arc<P::Buffer>>>,
 }
 
-impl<P: Platform> Loans<P> {
+impl<P: Platform> DeviceOwned<P> {
     pub fn new(function: &Arc<Function<P>>) -> Self {
         Self {
             function: function.clone(),
-            lent: SpinLock::new(Vec::new()),
+            buffers: SpinLock::new(Vec::new()),
         }
     }
 
-    /// Zeroed pages for `what`, already on loan.
+    /// Zeroed pages for `what`, already handed over.
     pub fn allocate(&self, bytes: usize, what: &'static str) -> Result<Arc<P::Buffer>, Fault> {
         let bytes = bytes.next_multiple_of(PAGE);
         if bytes > MAX_DMA_BYTES {
@@ -38,45 +38,47 @@ impl<P: Platform> Loans<P> {
             .allocate(&passive()?, bytes)
             .ok_or(Fault::NoMemory(what))?;
         buffer.zero(0, bytes)?;
-        self.lend(&buffer).map(|()| buffer)
+        self.hand_over(&buffer).map(|()| buffer)
     }
 
-    pub fn lend(&self, buffer: &Arc<P::Buffer>) -> Result<(), Fault> {
-        self.lent.with(|lent| {
-            lent.try_reserve(1)
+    pub fn hand_over(&self, buffer: &Arc<P::Buffer>) -> Result<(), Fault> {
+        self.buffers.with(|buffers| {
+            buffers
+                .try_reserve(1)
                 .map_err(|_| Fault::NoMemory("the list of DMA buffers"))?;
-            lent.push(buffer.clone());
+            buffers.push(buffer.clone());
             Ok(())
         })
     }
 
-    /// Ends one loan of a buffer that the firmware has let go of.
-    pub fn take_back(&self, buffer: &Arc<P::Buffer>) {
+    /// Takes back one reference to a buffer that the firmware has let go of.
+    pub fn reclaim(&self, buffer: &Arc<P::Buffer>) {
         // During a power-down it stays, to be kept for the next start with the rest.
         if !self.function.is_leaving() {
-            drop(self.lent.with(|lent| {
-                let index = lent.iter().position(|held| Arc::ptr_eq(held, buffer))?;
-                Some(lent.swap_remove(index))
+            drop(self.buffers.with(|buffers| {
+                let index = buffers.iter().position(|held| Arc::ptr_eq(held, buffer))?;
+                Some(buffers.swap_remove(index))
             }));
         }
     }
 
-    /// Ends every loan, once the card can reach no memory.
-    pub fn take_back_all(&self) {
-        self.function.keep_spare(self.lent.with(core::mem::take));
+    /// Takes back every buffer, once the card can reach no memory.
+    pub fn reclaim_all(&self) {
+        self.function.keep_spare(self.buffers.with(core::mem::take));
     }
 
     /// Gives up on what a card that is out of control may still use. Returns the bytes.
     pub fn leak_all(&self) -> usize {
-        let lent = self.lent.with(core::mem::take);
-        lent.iter()
+        let buffers = self.buffers.with(core::mem::take);
+        buffers
+            .iter()
             .inspect(|buffer| buffer.leak())
             .map(|buffer| buffer.length())
             .sum()
     }
 }
 
-impl<P: Platform> Drop for Loans<P> {
+impl<P: Platform> Drop for DeviceOwned<P> {
     fn drop(&mut self) {
         self.leak_all();
     }
