@@ -47,6 +47,19 @@ layout! {
     }
 }
 
+impl MlxControl {
+    /// The whole bytes that hold the owner bit, the opcode and the size, as the trace prints them.
+    pub fn owner_opcode_and_size(&self) -> [u8; 3] {
+        [self.0[0], self.0[3], self.0[7]]
+    }
+
+    /// The whole word that holds the flags.
+    pub fn flags(&self) -> u32 {
+        let [_, _, flags, _]: [[u8; 4]; 4] = zerocopy::transmute!(self.0);
+        u32::from_be_bytes(flags)
+    }
+}
+
 layout! {
     /// The segment that starts a send WQE of the UD transport.
     DatagramControl[UNIT] {

@@ -50,6 +50,7 @@ macro_rules! accessors {
         $(#[$doc])*
         #[inline]
         pub fn $get(&self) -> $ty {
+            const { assert!($offset + $width <= 8 * size_of::<Self>()) };
             $crate::bits::read(&self.0, $offset, $width) as $ty
         }
 

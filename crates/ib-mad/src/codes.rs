@@ -99,11 +99,7 @@ pub mod attribute {
     /// Subnet management.
     pub const LINEAR_FORWARDING_TABLE: u16 = 0x0019;
     /// Subnet management.
-    pub const MULTICAST_FORWARDING_TABLE: u16 = 0x001b;
-    /// Subnet management.
     pub const SM_INFO: u16 = 0x0020;
-    /// Subnet management.
-    pub const LED_INFO: u16 = 0x0031;
     /// Subnet management.
     pub const MLNX_EXT_PORT_INFO: u16 = 0xff90;
     /// Performance management.

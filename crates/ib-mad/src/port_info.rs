@@ -15,8 +15,6 @@ pub mod capability {
     pub const IS_SM: u32 = 1 << 1;
     /// The extended link speed fields are valid.
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
-    /// The port obeys [`super::PortInfo::client_reregister`].
-    pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
 }
 
 /// The logical state of a port. Any value may come from the wire.
@@ -52,8 +50,6 @@ impl fmt::Display for PortState {
 pub struct PhysicalState(pub u8);
 
 impl PhysicalState {
-    /// Waits for the other end to poll.
-    pub const SLEEP: Self = Self(1);
     /// Looks for the other end.
     pub const POLLING: Self = Self(2);
     /// Turned off by management.

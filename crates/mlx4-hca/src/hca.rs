@@ -297,7 +297,7 @@ impl<P: Platform> Hca<P> {
         }
     }
 
-    /// Lends `memory` to the card, and lists its first `bytes` in translation entries.
+    /// Hands `memory` to the card, and lists its first `bytes` in translation entries.
     pub(crate) fn map(&self, memory: Arc<P::Buffer>, bytes: usize) -> Result<Mapped<P>, Fault> {
         match self.with_icm(|icm, mapper| icm.translate(mapper, &memory, bytes)) {
             Ok(pages) => Ok(Mapped { memory, pages }),
@@ -326,7 +326,7 @@ impl<P: Platform> Hca<P> {
     }
 }
 
-/// Memory on loan that the card reaches through translation entries.
+/// Memory that the card reaches through translation entries.
 pub struct Mapped<P: Platform> {
     pub memory: Arc<P::Buffer>,
     pub pages: Pages,

@@ -177,7 +177,7 @@ fn back<P: Platform>(
     chunks.try_reserve(1).map_err(|_| Fault::NoMemory(WHAT))?;
     let memory = mapper.device_owned.allocate(span.pages * PAGE, WHAT)?;
     let blocks = icm::blocks(span.address, memory.bus_address(), span.pages);
-    // If this is refused the memory stays on loan, since some of its blocks may have been taken.
+    // If this is refused the memory stays with the card, since some of its blocks may have been taken.
     MapPages::lists(PageUse::Icm, blocks).try_for_each(|list| mapper.commands.run(&list))?;
     chunks.push(Chunk { span, memory });
     Ok(())

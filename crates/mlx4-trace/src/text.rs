@@ -227,10 +227,11 @@ fn write_send(
     }
     if blocks.contains(StatFlags::WQE) {
         banner(out, "MLX WQE")?;
-        line!(out, "owner {:02x}", wqe.owner());
-        line!(out, "opcode {:02x}", wqe.opcode());
-        line!(out, "size {:02x}", wqe.size());
-        line!(out, "flags {:08x}", wqe.flags());
+        let [owner, opcode, size] = wqe.control().owner_opcode_and_size();
+        line!(out, "owner {owner:02x}");
+        line!(out, "opcode {opcode:02x}");
+        line!(out, "size {size:02x}");
+        line!(out, "flags {:08x}", wqe.control().flags());
         line!(out, "rlid {:04x}", wqe.rlid());
     }
     if blocks.contains(StatFlags::RAW) {

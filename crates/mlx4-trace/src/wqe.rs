@@ -9,40 +9,17 @@ pub struct Wqe<'a>(pub &'a [u8]);
 
 impl Wqe<'_> {
     /// The control segment, or zeros if the WQE is too short to have one.
-    fn control(&self) -> [u8; UNIT] {
-        self.0.first_chunk().copied().unwrap_or_default()
-    }
-
-    /// The byte with the owner bit.
-    pub fn owner(&self) -> u8 {
-        self.control()[0]
-    }
-
-    /// The card's opcode.
-    pub fn opcode(&self) -> u8 {
-        self.control()[3]
-    }
-
-    /// The byte with the length in units of 16 bytes.
-    pub fn size(&self) -> u8 {
-        self.control()[7]
-    }
-
-    /// The flags word.
-    pub fn flags(&self) -> u32 {
-        let [_, _, flags, _]: [[u8; 4]; 4] = zerocopy::transmute!(self.control());
-        u32::from_be_bytes(flags)
+    pub fn control(&self) -> MlxControl {
+        MlxControl(self.0.first_chunk().copied().unwrap_or_default())
     }
 
     /// The destination LID.
     pub fn rlid(&self) -> u16 {
-        MlxControl(self.control())
-            .get(MlxControl::DESTINATION_LID)
-            .0
+        self.control().get(MlxControl::DESTINATION_LID).0
     }
 
     pub(crate) fn keeps_source_lid(&self) -> bool {
-        MlxControl(self.control()).get(MlxControl::KEEP_SOURCE_LID)
+        self.control().get(MlxControl::KEEP_SOURCE_LID)
     }
 
     /// The packet's headers, which a 64-byte boundary may split into two inline segments.

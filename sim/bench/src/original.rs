@@ -94,12 +94,13 @@ pub fn trace(
             "destination_gid {:08x}:{:08x}", destination.0, destination.1;
         }
     }
+    let [owner, opcode, size] = wqe.control().owner_opcode_and_size();
     lines! {
         "========== MLX WQE ==========";
-        "owner {:02x}", wqe.owner();
-        "opcode {:02x}", wqe.opcode();
-        "size {:02x}", wqe.size();
-        "flags {:08x}", wqe.flags();
+        "owner {:02x}", owner;
+        "opcode {:02x}", opcode;
+        "size {:02x}", size;
+        "flags {:08x}", wqe.control().flags();
         "rlid {:04x}", wqe.rlid();
     }
 }

@@ -165,5 +165,8 @@ impl Launcher {
 
 /// Quotes a word for the shell.
 pub fn quote(word: impl ToString) -> String {
-    format!("'{}'", word.to_string().replace('\'', r"'\''"))
+    let word = word.to_string();
+    shlex::try_quote(&word)
+        .expect("no path has a NUL")
+        .into_owned()
 }

@@ -1,6 +1,7 @@
 //! Reads what the loader needs from a PE file, and refuses what Windows would.
 
 use std::collections::HashMap;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -11,12 +12,12 @@ use crate::mapping::{PAGE, Protection};
 
 const LARGEST_IMAGE: usize = 256 << 20;
 
-// Offsets in IMAGE_LOAD_CONFIG_DIRECTORY64.
-const SECURITY_COOKIE: usize = 88;
-const GUARD_DISPATCH_POINTER: usize = 120;
-const GUARD_FUNCTION_TABLE: usize = 128;
-const GUARD_FUNCTION_COUNT: usize = 136;
-const GUARD_FLAGS: usize = 144;
+type LoadConfig = pe::ImageLoadConfigDirectory64;
+const SECURITY_COOKIE: usize = offset_of!(LoadConfig, security_cookie);
+const GUARD_DISPATCH_POINTER: usize = offset_of!(LoadConfig, guard_cf_dispatch_function_pointer);
+const GUARD_FUNCTION_TABLE: usize = offset_of!(LoadConfig, guard_cf_function_table);
+const GUARD_FUNCTION_COUNT: usize = offset_of!(LoadConfig, guard_cf_function_count);
+const GUARD_FLAGS: usize = offset_of!(LoadConfig, guard_flags);
 
 pub struct Import {
     pub module: String,

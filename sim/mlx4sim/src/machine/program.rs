@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use ib_mad::Mad;
-use ib_mad::service::{Address, AgentId, Outcome, Registration, SendOptions};
+use ib_mad::service::{Address, AgentId, Registration, SendOptions};
 use ib_wire::Lid;
 use mlx4_abi::ioctl::{self, Request, mad::SendMad, message};
 use mlx4_abi::mad::MadSend;
@@ -223,16 +223,6 @@ impl Program {
                 events => all.extend(events),
             }
         }
-    }
-
-    /// The MADs among [`take_received`](Self::take_received).
-    pub fn take_mads(&self) -> Result<Vec<Mad>, CallError> {
-        let mads = self
-            .take_received()?
-            .into_iter()
-            .filter_map(Event::into_mad);
-        let arrived = mads.filter(|it| matches!(it.outcome, Outcome::Received | Outcome::Response));
-        Ok(arrived.map(|event| event.mad()).collect())
     }
 
     /// Asks the firmware's agents, with keys masked.
