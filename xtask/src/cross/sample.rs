@@ -30,6 +30,8 @@ pub fn build(kit: &Kit, folder: &Path) -> Result<()> {
             "-mno-incremental-linker-compatible",
         ])
         .args(["-Xclang", "-cfguard", "-Wall", "-Wextra", "-Werror"])
+        // mingw-w64's intrin.h includes a header that clang 19 calls deprecated.
+        .arg("-Wno-#warnings")
         .args(["-Wno-invalid-token-paste", "-D_AMD64_", "-D_KERNEL_MODE"])
         .arg("-I")
         .arg(paths::root().join("crates/mlx4-abi/include"));
