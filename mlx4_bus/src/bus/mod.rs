@@ -17,8 +17,6 @@ pub use self::connection::Children;
 use self::connection::Port;
 
 const BUS_TYPE: GUID = guid(0x9a41c6e8_27d5_4f03_b6c9_58e0a7d3142f);
-/// A class of our own. The security descriptor of an existing class would override the child's.
-const PORT_CLASS: GUID = guid(0x62f5d9b3_e81a_47c4_a05e_7b3c94d6f821);
 
 /// Each kind of child: its hardware ID, its title, and its name as an owner. IPoIB has its own, so that
 /// its driver does not take the port from another.
@@ -38,7 +36,6 @@ pub fn enumerate(passive: &Passive, children: &Arc<Children>) -> Result {
     };
     for ((id, title, name), number) in KINDS.into_iter().flat_map(of_kind) {
         let identity = Identity {
-            class: &PORT_CLASS,
             device_type: FILE_DEVICE_BUS_EXTENDER,
             id,
             address: number.get().into(),

@@ -175,7 +175,7 @@ pub enum DeviceState {
     Failed(Status),
 }
 
-/// A raw child device that the driver has reported.
+/// A child device that the driver has reported.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Child {
     /// Its WDFDEVICE.

@@ -1,4 +1,7 @@
-//! Raw child devices that export an interface.
+//! Child devices that export an interface.
+//!
+//! They are not raw. The framework makes a raw child own its power policy even under a function
+//! driver, and two owners are a bug check at the next sleep.
 
 use core::fmt::Arguments;
 use core::ptr::{self, null_mut};
@@ -17,7 +20,7 @@ use crate::nt::text::Wide;
 use crate::{Error, Passive, Result, status_of};
 
 const ENGLISH_US: u32 = 0x0409;
-/// `SDDL_DEVOBJ_SYS_ALL_ADM_ALL`. A raw device has no INF to give it a descriptor.
+/// `SDDL_DEVOBJ_SYS_ALL_ADM_ALL`.
 const SYSTEM_AND_ADMINISTRATORS: &str = "D:P(A;;GA;;;SY)(A;;GA;;;BA)";
 
 /// The context of a child that answers `IRP_MN_QUERY_INTERFACE`.
@@ -39,8 +42,6 @@ pub unsafe trait Exporter: Send + Sync + 'static {
 
 /// How a child appears to Plug and Play.
 pub struct Identity<'a> {
-    /// The setup class of the device while it has no driver.
-    pub class: &'a GUID,
     /// Its `FILE_DEVICE_` type.
     pub device_type: u32,
     /// Both the device ID and the hardware ID.
@@ -104,7 +105,6 @@ impl ChildInit {
         // SAFETY: the description is unused so far, and the framework copies every argument.
         unsafe {
             wdf!(WdfDeviceInitSetDeviceType, init.0, identity.device_type);
-            try_wdf!(WdfPdoInitAssignRawDevice, init.0, identity.class)?;
             try_wdf!(
                 WdfDeviceInitAssignSDDLString,
                 init.0,

@@ -98,6 +98,13 @@ impl Host {
     }
 
     pub(super) async fn add(&self, slot: usize) -> Step<Status> {
+        // A function driver owns its stack's power policy, and in the framework so does a raw child.
+        // At the next sleep one of them gets a power request that it did not make.
+        ensure!(
+            !self.state().is_raw_child(slot),
+            BugCheck,
+            "WDF_POWER_MULTIPLE_PPO: a raw child and its function driver both own the power policy"
+        );
         if self.is_miniport(slot) {
             let handle = self.state().wdf.new_handle();
             self.node(slot, |node| node.fdo = Some(handle));

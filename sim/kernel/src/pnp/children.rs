@@ -9,7 +9,7 @@ use super::manager::ignore_refusal;
 use crate::error::Step;
 use crate::host::{Host, State};
 use crate::scheduler::Signal;
-use crate::{Bus, DeviceState, PciDevice, PnpEvent, Result, SlotConfig};
+use crate::{Bus, Child, DeviceState, PciDevice, PnpEvent, Result, SlotConfig};
 
 /// Where a child's slot hangs. The slot outlasts the child's device objects.
 #[derive(Clone, PartialEq, Eq)]
@@ -55,12 +55,19 @@ impl State {
 
     /// The WDFDEVICE that the bus driver has reported for a child's slot.
     pub fn physical_device(&self, slot: usize) -> Option<u64> {
+        self.reported(slot).map(|child| child.handle)
+    }
+
+    pub(super) fn is_raw_child(&self, slot: usize) -> bool {
+        self.reported(slot).is_some_and(|child| child.raw)
+    }
+
+    fn reported(&self, slot: usize) -> Option<&Child> {
         let at = self.slots[slot].attachment.as_ref()?;
         let mut children = self.slots[at.parent].node.children.iter();
-        let child = children.find(|child| {
+        children.find(|child| {
             child.instance_id == at.instance_id && child.hardware_ids.contains(&at.hardware_id)
-        })?;
-        Some(child.handle)
+        })
     }
 
     /// Whether the device is a PCI device, or else is reported by a parent that is working.

@@ -29,6 +29,7 @@ enum Bug {
     OverfillsAnOid,
     LeaksAnMdl,
     StaysRegistered,
+    RawChild,
 }
 
 const FRAME: [u8; 60] = [2; 60];
@@ -259,6 +260,12 @@ fn boot_with_miniport(bug: Bug) -> (Kernel, Nic) {
         for function in ["WdfPdoInitAssignDeviceID", "WdfPdoInitAddHardwareID"] {
             with_string("NIC", |id| d.wdf(function, &[init, id]));
         }
+        if has(Bug::RawChild) {
+            d.wdf(
+                "WdfPdoInitAssignRawDevice",
+                &[init, at_mut(&mut [0_u64; 2])],
+            );
+        }
         let child = d.create("WdfDeviceCreate", &[at_mut(&mut [init]), 0]);
         d.wdf("WdfFdoAddStaticChild", &[d.device.get(), child])
     };
@@ -342,6 +349,7 @@ fn each_bug_of_a_miniport_stops_the_machine() {
         (Bug::EndsPauseEarly, Rule::Ndis, "1 receives not returned"),
         (Bug::FailsPause, Rule::Ndis, "cannot fail"),
         (Bug::OverfillsAnOid, Rule::Ndis, "used 1000 bytes"),
+        (Bug::RawChild, Rule::BugCheck, "both own the power policy"),
         (Bug::LeaksAnMdl, Rule::Leak, "left one MDL"),
         (
             Bug::StaysRegistered,

@@ -12,7 +12,7 @@ use mlx4sim::Machine;
 use super::{Bench, refusal};
 
 #[test]
-fn each_infiniband_port_has_two_raw_children() -> Result<()> {
+fn each_infiniband_port_has_two_children() -> Result<()> {
     let ethernet_first = Machine::builder().card(|card| card.ports[0].ethernet = true);
     for (builder, ports) in [
         (Machine::builder(), &["1", "2"][..]),
@@ -30,7 +30,7 @@ fn each_infiniband_port_has_two_raw_children() -> Result<()> {
             .into_iter()
             .flat_map(of_kind);
         assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
-        assert!(children.iter().all(|child| child.raw));
+        assert!(children.iter().all(|child| !child.raw));
         machine.finish()?;
     }
     Ok(())

@@ -36,7 +36,6 @@ typedef enum _WDFFUNCENUM {
     WdfPdoInitAddHardwareIDTableIndex = 214,
     WdfPdoInitAddDeviceTextTableIndex = 216,
     WdfPdoInitSetDefaultLocaleTableIndex = 217,
-    WdfPdoInitAssignRawDeviceTableIndex = 218,
     WdfDeviceAddQueryInterfaceTableIndex = 228,
     WdfRegistryOpenKeyTableIndex = 229,
     WdfRegistryCloseTableIndex = 231,
@@ -189,9 +188,6 @@ typedef NTSTATUS (*PFN_WDFPDOINITASSIGNDEVICEID)(
 
 typedef NTSTATUS (*PFN_WDFPDOINITASSIGNINSTANCEID)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDFDEVICE_INIT DeviceInit, PCUNICODE_STRING InstanceID);
-
-typedef NTSTATUS (*PFN_WDFPDOINITASSIGNRAWDEVICE)(
-    PWDF_DRIVER_GLOBALS DriverGlobals, PWDFDEVICE_INIT DeviceInit, const GUID *DeviceClassGuid);
 
 typedef VOID (*PFN_WDFPDOINITSETDEFAULTLOCALE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, PWDFDEVICE_INIT DeviceInit, LCID LocaleId);
