@@ -11,6 +11,8 @@ function Get-IpoibPackage {
 # Returns the published name, and whether Windows must restart. A refusal leaves the bus driver.
 function Install-Ipoib {
     $known = Find-Package $IpoibInf
+    # Nothing shows whether Windows has unloaded an earlier image, so only a restart is sure.
+    $replaces = -not $known -and [bool] (Get-IpoibPackage)
     $status = Invoke-PnpUtil /add-driver $IpoibInf /install
     $package = Find-Package $IpoibInf
     if (-not $package -or $status -notin 0, $NoDeviceUpdated, $RestartRequired) {
@@ -18,7 +20,7 @@ function Install-Ipoib {
         throw ("The bus driver is installed, but pnputil failed on IPoIB with status $status. " +
             'Windows logs the cause in INF\setupapi.dev.log.')
     }
-    @{ Package = $package; Restart = $status -eq $RestartRequired }
+    @{ Package = $package; Restart = $replaces -or $status -eq $RestartRequired }
 }
 
 # Waits until the package runs on every InfiniBand port.

@@ -226,6 +226,7 @@ fn ipoib_is_installed_on_request_then_upgraded_and_removed_with_the_driver() {
 
     let inf = machine.package("mlx4_ipoib.inf");
     fs::write(&inf, read_text(&inf) + "; a later build").unwrap();
+    machine.run("install.ps1", 3010, "Restart");
     machine.run("install.ps1", 0, ports);
     assert_eq!(machine.packages(), 3);
 
