@@ -77,8 +77,13 @@ fn control_flow_guard_checks_calls_into_the_driver_and_by_it() {
 #[test]
 fn an_import_that_the_host_lacks_is_named_when_it_is_called() {
     let mut file = driver_file();
-    let name = find(&file, b"ExAllocatePool2\0");
-    file[name + 14] = b'9';
+    // The name is in the import table, and perhaps in a message before it.
+    while let Some(name) = file
+        .windows(16)
+        .position(|text| text == b"ExAllocatePool2\0")
+    {
+        file[name + 14] = b'9';
+    }
     let machine = Machine::builder()
         .image(&Image::from_bytes(&file, &[]).unwrap())
         .build()
