@@ -106,7 +106,7 @@ fn peers_that_do_not_acknowledge_leave_room_for_others_and_for_single_mads() {
     };
     assert_eq!(fill(1, 12 << 20), 2);
     assert_eq!(
-        [2, 3, 4, 5, 6].map(|lid| fill(lid, 400)),
+        [2, 3, 4, 5, 6].map(|lid| fill(lid, 100)),
         [1024, 1024, 1024, 1022, 0]
     );
     let singles = (0..).take_while(|&tid| node.send(&sa(method::GET, tid).0, 10, 0).is_ok());

@@ -133,12 +133,15 @@ fn an_error_on_a_port_s_cq_costs_only_that_port_s_queues() {
 }
 
 #[test]
-fn a_refused_announcement_of_a_subnet_manager_is_tried_again() {
+fn a_refused_withdrawal_of_a_subnet_manager_is_tried_again() {
     let rig = active(Config::default());
-    let owner = rig.owner();
+    let (manager, other) = (rig.owner(), rig.owner());
+    let is_announced = || other.port_state().capability_mask & capability::IS_SM != 0;
+    manager.set_capabilities(capability::IS_SM).unwrap();
+    assert!(is_announced());
     spoil(&rig, "SET_PORT", Effect::Status(6));
-    assert!(owner.set_capabilities(capability::IS_SM).is_err());
+    manager.close(&mlx4_hca::passive().unwrap());
     rig.run(SECOND);
-    assert_ne!(owner.port_state().capability_mask & capability::IS_SM, 0);
+    assert!(!is_announced());
     rig.finish();
 }
