@@ -15,10 +15,15 @@ impl Row {
         &self.0[field]
     }
 
-    /// A field that tshark prints in decimal, or in hex after `0x`.
+    /// A field that tshark prints in decimal, or in hex after `0x`. Since 4.2 it spells a flag out.
     #[track_caller]
     pub fn number(&self, field: &str) -> u64 {
-        match mlx4sim::registry::parse_number(self.text(field)) {
+        let text = match self.text(field) {
+            "False" => "0",
+            "True" => "1",
+            text => text,
+        };
+        match mlx4sim::registry::parse_number(text) {
             Ok(number) => number,
             Err(error) => panic!("{field}: {error}"),
         }

@@ -88,6 +88,8 @@ fn the_headers_agree_with_the_kernels_and_with_windows_own() {
     let kit = [
         format!("@{}", built("staging/kit/clang-flags").display()),
         "-D_AMD64_".into(),
+        // mingw-w64's intrin.h includes a header that clang 19 calls deprecated.
+        "-Wno-#warnings".into(),
     ];
     // mingw-w64's `ntddk.h` is not valid C++.
     assert_compiles(

@@ -61,7 +61,8 @@ fn read(filter: &str, fields: &str) -> Vec<String> {
     String::from_utf8(output.stdout)
         .unwrap()
         .lines()
-        .map(String::from)
+        // Since 4.2 tshark spells a flag out.
+        .map(|row| row.replace("True", "1"))
         .collect()
 }
 

@@ -116,6 +116,8 @@ impl<'a> Connected<'a> {
             "-O1",
             "-Wall",
             "-Werror",
+            // mingw-w64's intrin.h includes a header that clang 19 calls deprecated.
+            "-Wno-#warnings",
         ]);
         clang.args(["-D_AMD64_", "-D__USE_MINGW_ANSI_STDIO=0", "-o", "object.o"]);
         for headers in [
