@@ -61,10 +61,11 @@ impl Toolset {
             Self::Wine => ("wine64 libwine", true),
             Self::Python => ("python3 python3-pip", false),
             Self::Valgrind => ("valgrind", false),
-            // Later releases of QEMU crash when the proxy device runs without KVM.
+            // Later releases of QEMU crash when the proxy device runs without KVM. Later ones of
+            // SeaBIOS put 64-bit BARs above 4 GiB, where the proxy does not see them.
             Self::Guest => (
                 "qemu-system-x86/bookworm qemu-system-common/bookworm qemu-system-data/bookworm \
-                 seabios busybox-static linux-image-amd64",
+                 seabios/bookworm busybox-static linux-image-amd64",
                 true,
             ),
         };
