@@ -64,16 +64,26 @@ pub fn unpack(request: &Request, release: Release) -> Result<()> {
     files::remove(&archives)?;
     files::create_folder(archives.join("partial"))?;
     update_lists()?;
-    let mut options = Vec::new();
-    if release != Release::Bookworm && names.contains("/bookworm") {
-        options.push(add_bookworm()?);
-    }
+    let is_older = release != Release::Bookworm && names.contains("/bookworm");
+    let options = Vec::from_iter(is_older.then(add_bookworm).transpose()?);
     download(request, &options, &archives)?;
+    let tree = if is_older {
+        archives.join("tree")
+    } else {
+        root()
+    };
     for archive in files::with_extension(&archives, "deb")? {
         Command::new("dpkg-deb")
             .arg("--extract")
             .arg(archive)
-            .arg(root())
+            .arg(&tree)
+            .run()?;
+    }
+    if is_older {
+        // Debian 12's libraries must not replace the newer ones that other programs here need.
+        Command::new("cp")
+            .args(["--archive", "--update=none", "--no-target-directory"])
+            .args([tree, root()])
             .run()?;
     }
     files::remove(&archives)?;
