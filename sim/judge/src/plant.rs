@@ -66,8 +66,8 @@ const FAULTS: [Fault; 6] = [
     Fault {
         name: "a misaligned ICM table",
         file: "crates/connectx/src/icm.rs",
-        right: "let mut next = start",
-        wrong: "start + PAGE_BYTES",
+        right: "with_count(qpc, qpc.log_entries)",
+        wrong: "with_count(qpc, qpc.log_entries) + PAGE_BYTES",
         caught_by: Rule::IcmLayout,
     },
     Fault {
