@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use wait4::Wait4;
 
 use crate::programs::{built, checkout, count_lines, tool};
-use crate::table::{Row, mebibytes, times};
+use crate::table::{Row, mebibytes, median, times};
 
 const PCAP_HEADER_LEN: usize = 24;
 const PCAP_RECORD_HEADER_LEN: usize = 16;
@@ -24,6 +24,7 @@ const MANY: u64 = 2_000_000;
 /// `tshark -T ek` would need many minutes for each run of the larger size.
 const FEWER: u64 = 200_000;
 const MAX_MEBIBYTES: f64 = 20.0;
+const ROUNDS: usize = 5;
 
 impl Cost {
     fn describe(&self) -> String {
@@ -36,11 +37,15 @@ impl Cost {
 
 pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
     let capture = scratch.join("decode.pcap");
-    let decode = |options: &[&str], lines| {
-        median_cost(
+    let decode_once = |options: &[&str], lines| {
+        cost(
             built("mlx4ctl")?.arg("decode").args(options).arg(&capture),
             lines,
         )
+    };
+    let decode = |options: &[&str], lines| {
+        let costs = (0..ROUNDS).map(|_| decode_once(options, lines));
+        costs.collect::<Result<_>>().map(typical)
     };
     let tshark = || {
         let mut command = tool("tshark");
@@ -61,12 +66,18 @@ pub fn rows(scratch: &Path) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for packets in [FEWER, MANY] {
         write_capture(&capture, packets)?;
+        // The two take turns, so that a slow spell of the machine falls on both.
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            ours.push(decode_once(&[], packets)?);
+            theirs.push(cost(&mut tshark(), packets)?);
+        }
         rows.push(row(
             "decode",
             packets,
-            &decode(&[], packets)?,
+            &typical(ours),
             "tshark -r",
-            &median_cost(&mut tshark(), packets)?,
+            &typical(theirs),
         ));
         if packets == FEWER {
             // It prints an index line before each packet's.
@@ -115,12 +126,12 @@ fn write_capture(path: &Path, packets: u64) -> Result<()> {
     Ok(file.into_inner()?.sync_all()?)
 }
 
-fn median_cost(command: &mut Command, expected_lines: u64) -> Result<Cost> {
-    let mut run = || cost(command, expected_lines);
-    let mut costs = [run()?, run()?, run()?];
-    costs.sort_by(|a, b| a.processor_seconds.total_cmp(&b.processor_seconds));
-    let [_, median, _] = costs;
-    Ok(median)
+/// The median time, and the most memory.
+fn typical(costs: Vec<Cost>) -> Cost {
+    Cost {
+        processor_seconds: median(costs.iter().map(|cost| cost.processor_seconds).collect()),
+        peak_mebibytes: (costs.iter().map(|cost| cost.peak_mebibytes)).fold(0.0, f64::max),
+    }
 }
 
 fn cost(command: &mut Command, expected_lines: u64) -> Result<Cost> {
