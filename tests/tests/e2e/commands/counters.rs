@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ib_mad::service::{Address, Registration, SendOptions};
 use ib_mad::{Mad, attribute, class};
+use ib_wire::Lid;
 use mlx4_abi::counters::{LinkCounter, PortSnapshot};
 use mlx4_abi::ioctl::counters::GetCounters;
 use mlx4_card::{Counter, Event, Profile};
@@ -192,6 +194,31 @@ fn a_counter_that_sticks_at_all_ones_makes_a_lower_bound() {
             .stdout
             .contains(">=17179869180")
     );
+}
+
+#[test]
+fn more_silent_requests_than_the_driver_follows_show_as_a_lower_bound() {
+    let machine = active(Machine::builder());
+    let program = machine.adapter(0).open().unwrap();
+    let device = program.device();
+    device.bind(1, 0).unwrap();
+    let agent = device.register(&Registration::default()).unwrap();
+    let options = SendOptions {
+        timeout_ms: 200,
+        ..SendOptions::default()
+    };
+    for tid in 0..5000 {
+        let mad = Mad::get(class::PERFORMANCE, attribute::PORT_COUNTERS, 0, tid);
+        (device.send(agent, &Address::gsi(Lid(9)), &mad.0, options)).unwrap();
+    }
+    machine.kernel().advance(Duration::from_secs(10)).unwrap();
+    assert_eq!(
+        port_json(&machine)["lower_bounds"],
+        json!(["mads_unanswered"])
+    );
+    let shown = |arguments| Mlx4ctl::on(&machine).run(arguments).success().stdout;
+    assert!(shown("counters").contains(">= under UNANSWERED"));
+    assert!(shown("counters --prometheus").contains(r#"port="1",counter="mads_unanswered"} 0"#));
 }
 
 #[test]
