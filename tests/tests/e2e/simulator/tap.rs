@@ -4,10 +4,11 @@ use std::process::Command;
 
 use mlx4_tests::{finish, program};
 
-/// `ib1` moves to a namespace of its own, where it is renamed.
+/// `ib1` moves to a namespace of its own, where it is renamed. The carrier is read from `LOWER_UP`:
+/// Linux updates `NO-CARRIER` up to a second later.
 const SCRIPT: &str = r#"
 retry() { tries=0; until "$@"; do tries=$((tries + 1)); [ $tries -lt 1200 ] || exit 99; sleep 0.05; done; }
-has_carrier() { ! busybox ip link show ib0 | grep -q NO-CARRIER; }
+has_carrier() { busybox ip link show ib0 | grep -q LOWER_UP; }
 far() { nsenter -t $far -n busybox "$@"; }
 busybox ip link show ib0 > before
 unshare -n sh -c 'touch ready; exec sleep 1000' & far=$!
@@ -38,7 +39,7 @@ fn two_tap_devices_carry_ip() {
     command.args(["--", "sh", "-ec", SCRIPT]);
     let before = finish(command).success().read("before");
     assert!(
-        before.contains("NO-CARRIER") && before.contains("mtu 2044"),
+        !before.contains("LOWER_UP") && before.contains("mtu 2044"),
         "{before}"
     );
     // From the GUID of port 1, 0x0002c90300a1b2c1.
