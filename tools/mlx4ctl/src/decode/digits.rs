@@ -3,6 +3,16 @@
 /// The first number that has more than eight decimal digits.
 pub const NINE_DIGITS: u64 = 100_000_000;
 
+/// The digits of each number below 10,000, one in each byte, with the first in the lowest.
+static FOUR_DIGITS: [u32; 10_000] = {
+    let (mut table, mut n) = ([0; 10_000], 0);
+    while n < 10_000 {
+        table[n as usize] = n / 1000 | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+        n += 1;
+    }
+    table
+};
+
 /// Up to eight characters.
 #[derive(Clone, Copy)]
 pub struct Digits {
@@ -18,19 +28,11 @@ const fn each(byte: u8) -> u64 {
 /// `value`, which is below [`NINE_DIGITS`], filled on the left to `width` characters.
 #[inline(always)]
 pub fn decimal(value: u64, width: usize, fill: u8) -> Digits {
-    // Each step halves all groups of digits at once, dividing by a multiplication that is exact
-    // within a group's range.
-    let fours = (value / 10_000) | (value % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let twos = hundreds | (fours - hundreds * 100) << 16;
-    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
-    let digits = tens | (twos - tens * 10) << 8;
+    let group = |number: u64| u64::from(FOUR_DIGITS[number as usize]);
+    let digits = group(value / 10_000) | group(value % 10_000) << 32;
     let leading = (1 << (8 * leading_zeros(digits))) - 1;
-    trimmed(
-        digits,
-        (digits + each(b'0')) & !leading | each(fill) & leading,
-        width,
-    )
+    let characters = (digits | each(b'0')) ^ (each(b'0' ^ fill) & leading);
+    trimmed(digits, characters, width)
 }
 
 /// `value` with at least `width` digits.
