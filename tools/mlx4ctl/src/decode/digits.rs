@@ -7,7 +7,8 @@ pub const NINE_DIGITS: u64 = 100_000_000;
 static FOUR_DIGITS: [u32; 10_000] = {
     let (mut table, mut n) = ([0; 10_000], 0);
     while n < 10_000 {
-        table[n as usize] = n / 1000 | (n / 100 % 10) << 8 | (n / 10 % 10) << 16 | (n % 10) << 24;
+        let digits = [n / 1000, n / 100 % 10, n / 10 % 10, n % 10];
+        table[n as usize] = digits[0] | digits[1] << 8 | digits[2] << 16 | digits[3] << 24;
         n += 1;
     }
     table
