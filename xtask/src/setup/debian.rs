@@ -65,7 +65,10 @@ pub fn unpack(request: &Request, release: Release) -> Result<()> {
     files::create_folder(archives.join("partial"))?;
     update_lists()?;
     let is_older = release != Release::Bookworm && names.contains("/bookworm");
-    let options = Vec::from_iter(is_older.then(add_bookworm).transpose()?);
+    let mut options = Vec::new();
+    if is_older {
+        options.push(add_bookworm()?);
+    }
     download(request, &options, &archives)?;
     let tree = if is_older {
         archives.join("tree")
