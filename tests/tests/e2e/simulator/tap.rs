@@ -39,7 +39,7 @@ fn two_tap_devices_carry_ip() {
     command.args(["--", "sh", "-ec", SCRIPT]);
     let before = finish(command).success().read("before");
     assert!(
-        !before.contains("LOWER_UP") && before.contains("mtu 2044"),
+        before.contains(",UP") && !before.contains("LOWER_UP") && before.contains("mtu 2044"),
         "{before}"
     );
     // From the GUID of port 1, 0x0002c90300a1b2c1.
